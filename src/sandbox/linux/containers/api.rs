@@ -10,10 +10,9 @@ use std::thread::Builder;
 
 use serde_json::{Value, json};
 
+use super::mounts::SERVICE;
 use crate::sandbox::containers::HOST_ADDRESS;
 
-/// Where Podman listens.
-pub(super) const SERVICE: &str = "/run/outgate-engine/podman.sock";
 const MAX_BODY_BYTES: u64 = 4 << 20;
 
 /// Without `has_bridge`, a container that names no network gets the sandbox's.
@@ -67,19 +66,13 @@ fn pass_requests(
             Some(Mended::Wait(target, id)) => return wait_for_removal(client, &target, &id),
             Some(Mended::Ping(line)) => return ping(client, &line),
             Some(Mended::Streams) => return io::copy(&mut requests, service).map(drop),
-            Some(Mended::Create(head, length)) => {
-                let (sent, mut body) = (
-                    String::from_utf8_lossy(&read[..head]).into_owned(),
-                    Vec::new(),
-                );
+            Some(Mended::Create(mut sent, head, length)) => {
+                let mut body = Vec::new();
                 requests.consume(head);
                 (&mut requests).take(length).read_to_end(&mut body)?;
                 let body = adapt(&body, has_bridge).unwrap_or(body);
-                let sent = sent.replace(
-                    &format!("ength: {length}\r"),
-                    &format!("ength: {}\r", body.len()),
-                );
-                service.write_all(&[sent.as_bytes(), &body].concat())?;
+                write!(sent, "Content-Length: {}\r\n\r\n", body.len())?;
+                service.write_all(&[sent, body].concat())?;
             }
             None => {
                 let length = read.len();
@@ -96,8 +89,8 @@ enum Mended {
     Ping(String),
     /// With the target, and the container.
     Wait(String, String),
-    /// With the lengths of the head and of the body.
-    Create(usize, u64),
+    /// With the head's lines but for `Content-Length`, and the lengths of the head and the body.
+    Create(Vec<u8>, usize, u64),
     /// All that follows is a container's input.
     Streams,
 }
@@ -132,8 +125,12 @@ impl Mended {
             .parse()
             .ok()
             .filter(|it| *it <= MAX_BODY_BYTES)?;
+        let mut lines = format!("{method} {target} HTTP/1.{}\r\n", request.version?).into_bytes();
+        for field in request.headers.iter().filter(|it| !is_length(it)) {
+            lines.extend([field.name.as_bytes(), b": ", field.value, b"\r\n"].concat());
+        }
         path.ends_with("/containers/create")
-            .then_some(Self::Create(head, length))
+            .then_some(Self::Create(lines, head, length))
     }
 }
 
@@ -190,6 +187,26 @@ fn adapt(body: &[u8], has_bridge: bool) -> Option<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_edited_body_gets_its_new_length_however_the_old_one_was_spelled() {
+        let body = r#"{"HostConfig":{"NetworkMode":"default"}}"#;
+        let edited = body.replace("default", "host");
+        let start = "POST /containers/create HTTP/1.1\r\nHost: a\r\n";
+        for name in ["Content-Length: ", "CONTENT-LENGTH:"] {
+            let (mut client, front) = UnixStream::pair().unwrap();
+            let (mut back, service) = UnixStream::pair().unwrap();
+            let request = format!("{start}{name}{}\r\n\r\n{body}", body.len());
+            client.write_all(request.as_bytes()).unwrap();
+            drop(client);
+            pass_requests(&front, &mut back, false).unwrap();
+            drop(back);
+            assert_eq!(
+                io::read_to_string(service).unwrap(),
+                format!("{start}Content-Length: {}\r\n\r\n{edited}", edited.len())
+            );
+        }
+    }
 
     #[test]
     fn output_arrives_whole_after_the_service_has_stopped_reading_input() {

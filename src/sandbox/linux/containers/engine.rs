@@ -120,7 +120,7 @@ impl Podman {
     /// Passes `clients` on to the listener that it gives, which is for the service.
     fn listen(self, clients: &UnixListener) -> Result<(Self, UnixListener), String> {
         let start = || -> io::Result<UnixListener> {
-            let (service, clients) = (UnixListener::bind(api::SERVICE)?, clients.try_clone()?);
+            let (service, clients) = (UnixListener::bind(mounts::SERVICE)?, clients.try_clone()?);
             let has_bridge = self.has_bridge;
             Builder::new().spawn(health::run_checks)?;
             Builder::new().spawn(move || api::serve(&clients, has_bridge))?;

@@ -21,13 +21,21 @@ use crate::sandbox::linux::resolver::resolv_conf;
 use crate::sys;
 use crate::util::nofollow;
 
+macro_rules! own_path {
+    ($below:literal) => {
+        concat!("/run/outgate-engine", $below)
+    };
+}
+
 /// For the engine's configuration.
-pub(super) const OWN_DIR: &str = "/run/outgate-engine";
+pub(super) const OWN_DIR: &str = own_path!("");
+/// Where Podman listens.
+pub(super) const SERVICE: &str = own_path!("/podman.sock");
 /// Where the engine has its store, and the lasting one's images if that is another.
-pub(super) const STORE: &str = "/run/outgate-engine/store";
-pub(super) const IMAGES: &str = "/run/outgate-engine/images";
+pub(super) const STORE: &str = own_path!("/store");
+pub(super) const IMAGES: &str = own_path!("/images");
 /// In the store, since it takes whole layers.
-pub(super) const TEMPORARY: &str = "/run/outgate-engine/store/tmp";
+pub(super) const TEMPORARY: &str = own_path!("/store/tmp");
 /// The names in `/run` that Podman writes to, or by which it would take systemd to be its own.
 const REPLACED: [&str; 10] = [
     "containers",

@@ -88,7 +88,7 @@ impl Claim {
         if self.number == LASTING || !self.dir().exists() {
             return Ok(());
         }
-        ownership::empty(&self.dir()).and_then(|()| fs::remove_dir(self.dir()))
+        remove(&self.dir())
     }
 
     pub(super) fn offer(&self) -> io::Result<(Offer, Vec<OwnedFd>)> {
@@ -116,10 +116,13 @@ pub(crate) fn clear(top: &Path) -> io::Result<()> {
     let numbers = (0..MAX_STORES).filter(|it| top.join(it.to_string()).exists());
     let locks = numbers.map(|it| Ok((it, try_lock(top, it)?.ok_or_else(in_use)?)));
     for (number, _lock) in locks.collect::<io::Result<Vec<_>>>()? {
-        let dir = top.join(number.to_string());
-        ownership::empty(&dir).and_then(|()| fs::remove_dir(dir))?;
+        remove(&top.join(number.to_string()))?;
     }
     Ok(())
+}
+
+fn remove(store: &Path) -> io::Result<()> {
+    ownership::empty(store).and_then(|()| fs::remove_dir(store))
 }
 
 fn try_lock(top: &Path, number: u32) -> io::Result<Option<File>> {
