@@ -206,10 +206,18 @@ fn enter(namespaces: &[OwnedFd]) -> io::Result<()> {
     let owner = sys::namespace::owner(mounts)?;
     move_into_link_name_space(owner.as_fd(), Some(LinkNameSpaceType::User))?;
     move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
+    // While `/proc` is still the host's: the sandbox's has its settings read-only.
+    stop_pacing();
     Ok(move_into_link_name_space(
         mounts.as_fd(),
         Some(LinkNameSpaceType::Mount),
     )?)
+}
+
+/// Makes Reno the default in the current network namespace, where all traffic is on loopback. It may
+/// have inherited BBR, whose pacing halves the speed of an upload there.
+fn stop_pacing() {
+    let _ = std::fs::write("/proc/sys/net/ipv4/tcp_congestion_control", "reno");
 }
 
 fn capture(request: &Request) -> Result<Vec<OwnedFd>, CaptureError> {

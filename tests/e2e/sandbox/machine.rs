@@ -178,6 +178,17 @@ fn the_hosts_proc_stands_in_only_when_allowed_and_needed() {
 }
 
 #[test]
+fn sockets_inside_use_reno_and_the_hosts_default_stays() {
+    lab(|lab| {
+        let show = "cat /proc/sys/net/ipv4/tcp_congestion_control";
+        let outside = lab.host(show).ok();
+        let script = format!("{show}; {OUTGATE} run -- {show}");
+        assert_eq!(lab.run("", &script).ok(), "reno\nreno\n");
+        assert_eq!(lab.host(show).ok(), outside);
+    });
+}
+
+#[test]
 fn a_process_in_deny_read_doesnt_stop_the_start() {
     lab(|lab| {
         for path in [
