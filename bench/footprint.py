@@ -40,8 +40,6 @@ def memory(_chosen: Round) -> Figures:
         loads.start("idle", route, 1).communicate(timeout=120)
         yield "rest", name, proxy.resident_kb() / 1000
         yield "private", name, proxy.private_kb() / 1000
-        if name == "squid":
-            continue
         gauges = {"idle": proxy.resident_kb, "kernel": kernel_kb}
         # The kernel frees the last round's sockets in its own time.
         time.sleep(1)

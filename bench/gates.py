@@ -8,6 +8,7 @@ from pathlib import Path
 
 import loads
 import origins
+import peers
 from servers import Server, serving, write
 
 LOG = Path("access.log").resolve()
@@ -26,6 +27,12 @@ def rules(count: int, clients: int = 0) -> str:
     named = {f"c{n}": {"tokenFile": f"c{n}.token"} for n in range(clients)}
     settings = {"network": network} | ({"clients": named} if named else {})
     return write(f"rules-{count}.json", json.dumps(settings))
+
+
+def check_log(at_least: float) -> None:
+    """Fails unless so many decisions are on record."""
+    if (found := LOG.read_bytes().count(b'"decision":"allow"')) < at_least:
+        raise SystemExit(f"the log has {found} of {at_least:.0f} decisions")
 
 
 def serve(
@@ -61,7 +68,7 @@ def route(program: str, command: str) -> Iterator[loads.Route]:
         LOG.unlink()
     else:
         with serve(program, *flags) as server:
-            yield loads.through(server)
+            yield peers.checked(server)
 
 
 @contextmanager

@@ -18,12 +18,13 @@ CORES = len(os.sched_getaffinity(0))
 CREDENTIALS = "Basic " + base64.b64encode(f"bench:{TOKEN}".encode()).decode()
 
 
-def status(proxy: Server, origin: str, credentials: str) -> int | None:
+def status(proxy: Server, method: str, origin: str, credentials: str) -> int | None:
     """None if the reply is slow, as Traffic Server's is until it has read /etc/hosts."""
     headers = {"Proxy-Authorization": credentials}
     client = http.client.HTTPConnection("127.0.0.1", proxy.port, timeout=0.5)
     with closing(client), suppress(TimeoutError):
-        client.request("GET", f"http://{origin}/small", headers=headers)
+        target = origin if method == "CONNECT" else f"http://{origin}/small"
+        client.request(method, target, headers=headers)
         return client.getresponse().status
     return None
 
@@ -37,10 +38,11 @@ def checked(proxy: Server) -> Route:
         (origins.PLAIN, stranger, [401, 403, 407]),
         ("localhost:8080", CREDENTIALS, [403]),
     ):
-        while (found := status(proxy, origin, credentials)) not in expected:
-            if time.monotonic() > deadline or found == 200:
-                raise SystemExit(f"{proxy} answers {found}, and not one of {expected}")
-            time.sleep(0.05)
+        for method in ("GET", "CONNECT"):
+            while (found := status(proxy, method, origin, credentials)) not in expected:
+                if time.monotonic() > deadline or found == 200:
+                    raise SystemExit(f"{proxy} answers {found}, not one of {expected}")
+                time.sleep(0.05)
     return through(proxy)
 
 

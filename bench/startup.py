@@ -57,7 +57,7 @@ def start(chosen: Round) -> Figures:
     for who, took in in_turns({"bwrap": BWRAP} | RUNS, folder).items():
         yield "start", who, took
     if not chosen.quick:
-        yield "start", "srt", milliseconds(f"{peers.srt()} true", folder, 1)
+        yield "start", "srt", milliseconds(f"{peers.srt()} true", folder, 5)
     with ExitStack() as stack:
         lines = {
             it: f"{stack.enter_context(session(it, folder))} true" for it in BUILDS

@@ -33,8 +33,10 @@ def in_turn(
 
 
 def requests(
-    measure: str, who: str, commands: list[str], outcome: loads.Outcome
+    measure: str, who: str, commands: list[str], outcome: loads.Outcome, seconds: float
 ) -> Figures:
+    if who in BUILDS:
+        gates.check_log(outcome.rate * seconds)
     for command in commands:
         yield f"{measure}/{command}", who, outcome.rate
         yield f"{measure}-p99/{command}", who, outcome.p99_seconds * 1000
@@ -46,7 +48,8 @@ def rate(mode: str, chosen: Round) -> Figures:
         "squid": peers.squid,
     }
     for who, commands, route in in_turn(chosen, gates.route, others):
-        yield from requests(mode, who, commands, loads.run(mode, route, chosen.seconds))
+        outcome = loads.run(mode, route, chosen.seconds)
+        yield from requests(mode, who, commands, outcome, chosen.seconds)
 
 
 def bulk(chosen: Round) -> Figures:
@@ -76,6 +79,7 @@ def inspected(protocol: str, chosen: Round) -> Figures:
             if who != "direct":
                 # Fails unless the proxy enforces its rule.
                 load(f"{protocol}-refused")
-            yield from requests(protocol, who, commands, load(f"{protocol}-requests"))
+            outcome = load(f"{protocol}-requests")
+            yield from requests(protocol, who, commands, outcome, chosen.seconds)
             speed = load(f"{protocol}-bulk").rate / 1e6
             yield from ((f"{protocol}-bulk/{it}", who, speed) for it in commands)

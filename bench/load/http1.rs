@@ -146,8 +146,8 @@ pub(crate) async fn exchange(
         }
     };
     // A body with no `Content-Length` would be taken for an empty one, and measure nothing.
-    if length == 0 && status == 200 && request.starts_with("GET") {
-        return Err(io::Error::other("the reply has no length"));
+    if (length as u64) < crate::SMALL_BYTES && status == 200 && request.starts_with("GET") {
+        return Err(io::Error::other("the reply is too short, or has no length"));
     }
     while filled - head < length {
         filled += Some(socket.read(buffer).await?)

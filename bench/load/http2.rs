@@ -63,8 +63,8 @@ async fn exchange(sender: &mut Sender, route: &Route, uri: Uri, status: u16) -> 
         let frame = frame.map_err(io::Error::other)?;
         length += frame.data_ref().map_or(0, |it| it.len() as u64);
     }
-    if length == 0 && status == 200 {
-        return Err(io::Error::other("the reply is empty"));
+    if length < crate::SMALL_BYTES && status == 200 {
+        return Err(io::Error::other("the reply is too short"));
     }
     Ok(length)
 }

@@ -33,6 +33,8 @@ use tally::Tally;
 const CLIENTS: usize = 32;
 /// Of those, on each HTTP/2 connection.
 const STREAMS: usize = 8;
+/// The length of `/small`, the origin's shortest file.
+const SMALL_BYTES: u64 = 512;
 
 async fn client(mode: &str, route: &Route, tally: &Tally) -> io::Result<()> {
     match mode {
@@ -50,6 +52,14 @@ async fn client(mode: &str, route: &Route, tally: &Tally) -> io::Result<()> {
 }
 
 async fn measure(mode: Rc<str>, route: Rc<Route>, seconds: f64) -> io::Result<()> {
+    // Untimed, since a new `run` has yet to load its roots and make a certificate.
+    match &*mode {
+        "h1-requests" | "h1-bulk" => {
+            http1::tls_once(&route, "/small", 200, &Tally::start(0.0)).await?;
+        }
+        "h2-requests" | "h2-bulk" => http2::once(&route, "/small", 200, &Tally::start(0.0)).await?,
+        _ => {}
+    }
     let (tally, mut clients) = (Rc::new(Tally::start(seconds)), JoinSet::new());
     if &*mode == "h2-requests" {
         for _ in 0..CLIENTS / STREAMS {
