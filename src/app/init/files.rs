@@ -1,6 +1,7 @@
 //! Finds the project's manifests and likely secrets, at any depth.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::list::ListLine;
@@ -8,8 +9,10 @@ use crate::config::{PathGlob, Paths};
 use crate::sandbox::planner::globs::ignored::Ignored;
 use crate::sandbox::planner::globs::tracked;
 use crate::sandbox::planner::globs::walk::{Descent, Guide, Walk};
+use crate::util::pem;
 
 const MAX_LINES: usize = 200;
+const MAX_BUNDLE_BYTES: u64 = 1 << 20;
 
 #[rustfmt::skip]
 pub(super) const SECRETS: &[&str] = &[
@@ -78,7 +81,8 @@ impl Files {
             SAMPLE_EXTENSIONS.iter().any(|it| extension == *it)
         };
         let found = SECRETS.iter().filter_map(|it| self.found.get(it)).flatten();
-        let secrets: BTreeSet<_> = found.filter(|it| !is_sample(it)).cloned().collect();
+        let secrets = found.filter(|it| !is_sample(it) && !has_only_certificates(it));
+        let secrets: BTreeSet<_> = secrets.cloned().collect();
         let untracked = untracked(&secrets);
         let (mut hidden, mut shown) = (Vec::new(), Vec::new());
         for path in &secrets {
@@ -112,6 +116,17 @@ impl Files {
         }));
         hidden
     }
+}
+
+/// Certificates are public, and tools need them to verify servers.
+fn has_only_certificates(path: &Path) -> bool {
+    let is_bundle = path.extension().is_some_and(|it| it == "pem")
+        && path.metadata().is_ok_and(|it| it.len() <= MAX_BUNDLE_BYTES);
+    let text = is_bundle.then(|| fs::read_to_string(path).ok()).flatten();
+    text.is_some_and(|text| {
+        let blocks = text.matches("-----BEGIN ").count();
+        blocks > 0 && blocks == pem::certificates(&text).count()
+    })
 }
 
 /// Those of `files`, and of their targets, that no repository above them may track.
