@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Failure;
 use crate::app::context::Context;
 use crate::gate::MissingRule;
-use crate::policy::{List, Pattern, Policy, Rule, Rules};
+use crate::policy::{List, Pattern, Policy, Rule};
 use crate::util::text;
 
 const FLAG: &str = "--only";
@@ -23,15 +23,12 @@ pub(super) fn apply(patterns: &[String], context: &mut Context) -> Result<(), Fa
         origin: FLAG.into(),
         reason: None,
     };
-    context.config.narrowing = Some(Arc::new(Policy::narrowing(Rules {
-        allow: parsed.iter().map(rule).collect(),
-        strict: true,
-        ..Rules::default()
-    })));
+    let layer = Policy::confining_to(parsed.iter().map(rule).collect());
+    context.config.narrowing = Some(Arc::new(layer));
     let hint = context.options.rule_hint.clone();
     context.options.rule_hint = Arc::new(move |rule| match rule {
         MissingRule::Destination(it) if !parsed.iter().any(|pattern| pattern.covers(it)) => {
-            format!("To leave it in: {FLAG} {}", text::quote(&it.to_string()))
+            format!("To include it, add {FLAG} {}", text::quote(&it.to_string()))
         }
         _ => hint(rule),
     });

@@ -17,7 +17,8 @@ use crate::util::text;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "SIGHUP reads the rules, tokens and certificates again, and reopens the log."
+    after_help = "SIGHUP reads the rules, tokens and certificates again, and reopens the log.",
+    mut_args = super::flags::hide_if_for_sandbox
 )]
 pub(crate) struct Args {
     /// The address and port to listen on; port 0 takes a free one

@@ -22,7 +22,7 @@ pub(crate) enum Tool {
 pub(crate) enum Error {
     #[error("import: both srt and pi-sandbox have a file here")]
     Ambiguous,
-    #[error("import: there is no file in the usual places; name one")]
+    #[error("import: your home directory has no settings to import; name a file")]
     NotFound,
     #[error(transparent)]
     Config(#[from] config::Error),

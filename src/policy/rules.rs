@@ -114,6 +114,7 @@ pub(crate) struct Policy {
     timed: Option<Box<Timed>>,
     pub(super) is_narrowing: bool,
     pub(super) is_administrators: bool,
+    pub(super) is_host_list: bool,
     pub(super) allow: Index,
     pub(super) deny: Index,
     pub(super) allowed_addresses: RangeSet,
@@ -130,6 +131,7 @@ impl Policy {
             denied_addresses: RangeSet::new(&rules.denied_addresses),
             is_narrowing: false,
             is_administrators: false,
+            is_host_list: false,
             timed: None,
             base: None,
             own: rules,
@@ -207,6 +209,19 @@ impl Policy {
         Self {
             is_narrowing: true,
             ..Self::new(rules)
+        }
+    }
+
+    /// A narrowing layer that leaves only these hosts.
+    pub(crate) fn confining_to(hosts: Vec<Rule>) -> Self {
+        let rules = Rules {
+            allow: hosts,
+            strict: true,
+            ..Rules::default()
+        };
+        Self {
+            is_host_list: true,
+            ..Self::narrowing(rules)
         }
     }
 

@@ -79,6 +79,7 @@ impl PolicyStack {
             Verdict::Allow(_) | Verdict::AllowRequest(_) | Verdict::HardDeny => None,
             Verdict::Ask => asks(layer).then_some(Verdict::Ask),
             Verdict::Strict if layer.is_administrators => Some(Verdict::AdministratorStrict),
+            Verdict::Strict if layer.is_host_list => Some(Verdict::Excluded),
             refusal => Some(refusal),
         });
         let can_allow = self.0.iter().any(|layer| !layer.is_narrowing);

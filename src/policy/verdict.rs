@@ -18,6 +18,8 @@ pub(crate) enum Verdict<'a> {
     Uninspected,
     /// No rule matches, and nobody is to be asked.
     Strict,
+    /// As `Strict`, by a layer that confines a run to some hosts.
+    Excluded,
     /// As `Strict`, by the administrator's layer, so that no rule of the user's would help.
     AdministratorStrict,
     /// An IP address or a local name, which only a rule can allow.
@@ -80,6 +82,11 @@ impl<'a> Verdict<'a> {
                 None,
                 "no rule allows it, and strict mode is on",
             ),
+            Self::Excluded => (
+                Effect::Deny(Source::Strict),
+                None,
+                "this run is confined to other hosts",
+            ),
             Self::AdministratorStrict => (
                 Effect::Deny(Source::Strict),
                 None,
@@ -108,7 +115,7 @@ impl<'a> Verdict<'a> {
             Self::Allow(_) | Self::AllowRequest(_) => 0,
             Self::Ask => 1,
             Self::HardDeny => 2,
-            Self::Strict => 3,
+            Self::Strict | Self::Excluded => 3,
             Self::Uninspected => 4,
             Self::AdministratorStrict => 5,
             Self::Deny(_) | Self::DenyRequest(_) => 6,

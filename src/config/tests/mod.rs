@@ -75,7 +75,7 @@ pub(crate) fn verdict(config: &Config, destination: &str) -> &'static str {
     {
         Verdict::Allow(_) | Verdict::AllowRequest(_) => "allow",
         Verdict::Deny(_) | Verdict::DenyRequest(_) | Verdict::Uninspected => "deny",
-        Verdict::Strict | Verdict::AdministratorStrict => "strict",
+        Verdict::Strict | Verdict::Excluded | Verdict::AdministratorStrict => "strict",
         Verdict::HardDeny => "hard-deny",
         Verdict::Ask => "ask",
     }

@@ -192,7 +192,7 @@ fn only_leaves_some_hosts_and_allows_none() {
         let origin = Origin::http(web::hello);
         let flags = "--allow a.test --allow b.test --only a.test --only c.test";
         let curl = |host| lab.run(flags, &format!("curl -s {}", origin.url(host)));
-        curl("b.test").exits(0, &["(strict)", "--only b.test:"]);
+        curl("b.test").exits(0, &["(strict)", "confined to other", "--only b.test:"]);
         curl("c.test").exits(0, &["refused c.test", "--allow c.test:"]);
         assert_eq!(origin.connections(), 0);
         assert_eq!(curl("a.test").ok(), "hello");
