@@ -15,7 +15,7 @@ use crate::util::sync::lock;
 const MAX_ADDRESSES: usize = 32;
 /// The resolver tells no TTL, so a change is seen up to this much later. The gate vets each use.
 const REUSE_TIME: Duration = Duration::from_secs(1);
-/// An answer is reused only after this many lookups of its name in quick succession.
+/// An answer is reused only after this many lookups of its name, each within that time of the last.
 const REUSE_AFTER: u8 = 4;
 const MAX_RECENT: usize = 256;
 const MAX_PER_CLIENT: usize = 128;

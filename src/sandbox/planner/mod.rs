@@ -1,7 +1,7 @@
 //! Builds a [`Plan`] from the configuration and the host's files.
 //!
 //! The builder inspects only listed and well-known paths. It walks a tree only for globs, and
-//! changes nothing; only `placeholders` does, for srt. A later rule overrides an earlier one, so the order
+//! changes nothing; only `stubs` does, for srt. A later rule overrides an earlier one, so the order
 //! is the policy: make the home and temporary directories scratch, allow the workspace, toolchains
 //! and listed paths, hide the credentials under those, add tools' configuration and caches, and
 //! last protect and hide, which nothing undoes.
@@ -24,7 +24,6 @@ mod git;
 pub(super) mod git_config;
 pub(crate) mod globs;
 mod known_paths;
-mod placeholders;
 mod protected;
 mod python;
 mod scrub;
@@ -32,6 +31,7 @@ mod secrets;
 mod signing;
 mod srt;
 mod ssh;
+mod stubs;
 mod tools;
 
 use std::collections::BTreeMap;
@@ -43,7 +43,7 @@ pub(super) use aliases::MountTable;
 pub(super) use caches::REASON as CACHE_REASON;
 pub(crate) use files::{ResolvedPath, existing};
 pub(crate) use known_paths::credentials;
-pub(crate) use placeholders::Placeholders;
+pub(crate) use stubs::Stubs;
 
 use super::plan::Allowances;
 use super::ports::Ports;

@@ -109,6 +109,22 @@ fn a_merged_file_follows_the_hosts_and_never_goes_back() {
 }
 
 #[test]
+fn a_denied_write_in_its_directory_fails_and_is_not_held() {
+    lab(|lab| {
+        with_directory(lab);
+        lab.write("~/.mine/settings.json", "old\n");
+        let script = "echo new >~/.mine/settings.json";
+        for denied in ["~/.mine", "~/.mine/settings.json"] {
+            let ran = run(lab, &format!("--deny-write {denied}"), script);
+            assert_mentions(&ran.stderr, &["Read-only"]);
+            assert!(held(lab).is_empty());
+        }
+        run(lab, "", script).ok();
+        assert_eq!(held(lab), ["~/.mine/settings.json"]);
+    });
+}
+
+#[test]
 fn symlinked_large_moved_and_denied_settings_work() {
     lab(|lab| {
         with_directory(lab);

@@ -16,7 +16,7 @@ use crate::app::server;
 use crate::compat::srt::Settings;
 use crate::config::{self, Administrator, Paths};
 use crate::net::Routes;
-use crate::sandbox::planner::Placeholders;
+use crate::sandbox::planner::Stubs;
 use crate::sandbox::{CommandSpec, Deadline, Exit};
 use crate::terminal::Terminal;
 use crate::util::{notice, text};
@@ -48,7 +48,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<Outcome, Error> {
     let mut config = settings.config(&paths)?;
     config.administer(Administrator::find(&paths.dirs.home, &paths.workspace)?);
     config.warnings.iter().for_each(text::print_notice);
-    let _placeholders = Placeholders::hold(&paths, &mut config)?;
+    let _stubs = Stubs::hold(&paths, &mut config)?;
     let deny_write_matches = config.sandbox.deny_write.clone();
     let variable = |name: &str| {
         settings

@@ -62,7 +62,7 @@ fn protected_names() {
         row(json!({}), "cd /tmp/claude; put a/.bashrc; srt w a/.bashrc .zshrc ok", "n n y =0"),
         row(here(), "cd; srt -c 'w .bashrc .gitconfig ok; git config user.name'", "n n y =1"),
         row(here(), "git init -q; put a; srt -c 'git add -A && git status --short'", "=128")
-            .but("Placeholders", "A a =0"),
+            .but("Stubs", "A a =0"),
         row(lists("||~|"), "srt w ~/.srt-settings.json", "y =0").but("More is protected", "n =0"),
     ]);
 }
@@ -78,13 +78,13 @@ fn reading() {
         row(lists("sub a|sub a|.|"), "put sub/b a; srt -c 'r sub/b a; w sub/b a'", "b a n y =0"),
         row(lists("sub|sub/pub|.|"), "put sub/{a,pub/b}; srt -c 'r sub/{a,pub/b}; w sub/pub/b c'", "- b n y =0"),
         row(lists("sub|sub|sub|"), "put sub/a; srt -c 'r sub/a; w sub/a'", "a y =0"),
-        row(lists("sub||sub|"), "put sub/a; srt r sub/a", "a =0").but("A folder in `denyRead` and `allowWrite`", "- =0"),
+        row(lists("sub||sub|"), "put sub/a; srt r sub/a", "a =0").but("A directory in `denyRead` and `allowWrite`", "- =0"),
         row(lists("/|/usr /etc /mnt /tmp /bin /lib /lib64 .||"), "put a ~/b; srt r a ~/b", "a - =0"),
         row(lists("link|||"), "put ~/far/a; ln -s ~/far link; srt r link/a ~/far/a", "- - =0"),
         row(lists("~/.ssh|link||"), "put ~/.ssh/key; ln -s ~/.ssh link; srt r link/key ~/.ssh/key", "- - =0"),
         row(lists("~|. ~/link||"), "put ~/dots/{a,b}; ln -s dots/a ~/link; srt r ~/link ~/dots/b", "a - =0"),
         row(lists("~|||"), "put a; srt -c 'r a ~/project/a; basename $PWD'", "- - tester =0")
-            .but("A hidden current folder", "- - project =0"),
+            .but("A hidden current directory", "- - project =0"),
         row(lists("sub|||"), "put sub/a; srt w sub/b", "y =0").but("Writing where reading is denied", "n =0"),
     ]);
 }

@@ -19,7 +19,7 @@ fn waiting(lab: &Lab) -> Process {
 }
 
 #[test]
-fn placeholders_stay_until_the_last_run_ends() {
+fn stubs_stay_until_the_last_run_ends() {
     lab_as_user_and_root(|lab| {
         lab.host("mkdir .idea").ok();
         let (first, second) = (waiting(lab), waiting(lab));

@@ -1,9 +1,9 @@
-//! Placeholders for protected paths that don't exist.
+//! Stubs for protected paths that don't exist.
 //!
 //! A mount can protect only a path that exists. So with srt's settings, as under srt, an empty
 //! directory is created for each missing one while a command runs. git ignores empty directories.
 //!
-//! Removing a placeholder would lift its protection in every sandbox, so each run holds a shared
+//! Removing a stub would lift its protection in every sandbox, so each run holds a shared
 //! lock on it and the last one removes it. Its mode identifies it, even after a run was killed.
 
 use std::collections::BTreeMap;
@@ -17,25 +17,25 @@ use super::{PlanBuilder, ResolvedPath, files};
 use crate::config::{Config, Paths};
 use crate::sandbox::Access;
 
-const PLACEHOLDER_MODE: u32 = 0o1700;
+const STUB_MODE: u32 = 0o1700;
 const MAX_ATTEMPTS: usize = 200;
-/// Names that get no placeholder: even an empty one would break other runs, or `git init`.
+/// Names that get no stub: even an empty one would break other runs, or `git init`.
 const EXCLUDED_NAMES: [&str; 3] = [".git", ".outgate.json", ".srt-settings.json"];
 
 #[derive(Debug, thiserror::Error)]
-#[error("{} can't be protected: {}: {cause}; create it yourself", path.display(), placeholder.display())]
-struct PlaceholderError {
+#[error("{} can't be protected: {}: {cause}; create it yourself", path.display(), stub.display())]
+struct StubError {
     path: PathBuf,
-    placeholder: PathBuf,
+    stub: PathBuf,
     cause: io::Error,
 }
 
-/// Locked placeholders. Dropping this removes those that no other run holds.
+/// Locked stubs. Dropping this removes those that no other run holds.
 #[derive(Default)]
-pub(crate) struct Placeholders(BTreeMap<PathBuf, File>);
+pub(crate) struct Stubs(BTreeMap<PathBuf, File>);
 
-impl Placeholders {
-    /// Creates placeholders for the missing paths that `config` protects, and adds them to its
+impl Stubs {
+    /// Creates stubs for the missing paths that `config` protects, and adds them to its
     /// `deny_write`.
     pub(crate) fn hold(paths: &Paths, config: &mut Config) -> io::Result<Self> {
         let mut held = Self::default();
@@ -47,11 +47,8 @@ impl Placeholders {
             let real = ResolvedPath::of(path).real;
             let missing = real.ancestors().take_while(|it| files::is_absent(it));
             let name = missing.last().unwrap_or(&real);
-            // An ancestor may be another run's placeholder.
-            let name = name
-                .parent()
-                .filter(|it| is_placeholder(it))
-                .unwrap_or(name);
+            // An ancestor may be another run's stub.
+            let name = name.parent().filter(|it| is_stub(it)).unwrap_or(name);
             let dir = name.parent().unwrap_or(name);
             if plan.access(dir) != Access::Write
                 || EXCLUDED_NAMES.iter().any(|it| name.ends_with(it))
@@ -60,9 +57,9 @@ impl Placeholders {
                 continue;
             }
             let lock = create_and_lock(name, dir == paths.dirs.home).map_err(|cause| {
-                io::Error::other(PlaceholderError {
+                io::Error::other(StubError {
                     path: path.clone(),
-                    placeholder: name.to_owned(),
+                    stub: name.to_owned(),
                     cause,
                 })
             })?;
@@ -73,17 +70,17 @@ impl Placeholders {
     }
 }
 
-impl Drop for Placeholders {
+impl Drop for Stubs {
     fn drop(&mut self) {
         for (path, lock) in std::mem::take(&mut self.0) {
-            if lock.try_lock().is_ok() && is_same_file(&lock, &path) && is_placeholder(&path) {
+            if lock.try_lock().is_ok() && is_same_file(&lock, &path) && is_stub(&path) {
                 let _ = fs::remove_dir(&path).or_else(|_| fs::remove_file(&path));
             }
         }
     }
 }
 
-/// Creates the placeholder if needed, and takes a shared lock on it. None if a real file has the
+/// Creates the stub if needed, and takes a shared lock on it. None if a real file has the
 /// name, or if the command couldn't create it either.
 fn create_and_lock(path: &Path, in_home: bool) -> io::Result<Option<File>> {
     // git and shells fail on a directory where they expect a configuration file.
@@ -96,10 +93,10 @@ fn create_and_lock(path: &Path, in_home: bool) -> io::Result<Option<File>> {
     for _ in 0..MAX_ATTEMPTS {
         let created = if is_file {
             let mut options = File::options();
-            options.write(true).create_new(true).mode(PLACEHOLDER_MODE);
+            options.write(true).create_new(true).mode(STUB_MODE);
             options.open(path).map(drop)
         } else {
-            DirBuilder::new().mode(PLACEHOLDER_MODE).create(path)
+            DirBuilder::new().mode(STUB_MODE).create(path)
         };
         match created.as_ref().map_err(io::Error::kind) {
             Ok(()) | Err(ErrorKind::AlreadyExists) => {}
@@ -110,7 +107,7 @@ fn create_and_lock(path: &Path, in_home: bool) -> io::Result<Option<File>> {
             ) => return Ok(None),
             Err(_) => created?,
         }
-        if !is_placeholder(path) && !files::is_absent(path) {
+        if !is_stub(path) && !files::is_absent(path) {
             return Ok(None);
         }
         let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
@@ -129,14 +126,14 @@ fn create_and_lock(path: &Path, in_home: bool) -> io::Result<Option<File>> {
     Err(io::Error::other("another program keeps it locked"))
 }
 
-fn is_placeholder(path: &Path) -> bool {
+fn is_stub(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|it| {
         let is_empty = || match path.read_dir() {
             Ok(mut entries) => entries.next().is_none(),
             Err(_) => it.is_file() && it.len() == 0,
         };
         // A directory inherits the setgid bit from its parent.
-        it.mode() & 0o1777 == PLACEHOLDER_MODE && is_empty()
+        it.mode() & 0o1777 == STUB_MODE && is_empty()
     })
 }
 
