@@ -33,9 +33,11 @@ fn targets() -> impl Iterator<Item = &'static Target> {
     let groups: &[&[Target]] = &[
         TEXT,
         approval::fuzz::TARGETS,
+        approval::fleet::fuzz::TARGETS,
         audit::fuzz::TARGETS,
         audit::analysis::fuzz::TARGETS,
         app::children::fuzz::TARGETS,
+        app::export::fuzz::TARGETS,
         app::host_run::fuzz::TARGETS,
         app::init::fuzz::TARGETS,
         app::report::fuzz::TARGETS,
@@ -54,6 +56,7 @@ fn targets() -> impl Iterator<Item = &'static Target> {
         #[cfg(target_os = "linux")]
         sandbox::fuzz::TARGETS,
         sandbox::git::index::fuzz::TARGETS,
+        sandbox::held::fuzz::TARGETS,
         sandbox::planner::fuzz::TARGETS,
         sandbox::planner::globs::fuzz::TARGETS,
         sandbox::trust::fuzz::TARGETS,

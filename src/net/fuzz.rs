@@ -1,9 +1,10 @@
-//! Fuzz targets for an upstream proxy's URL and reply, and for `NO_PROXY`.
+//! Fuzz targets for an upstream proxy's URL and reply, for `NO_PROXY`, and for a store's URL.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 
+use super::store::StoreUrl;
 use super::{Routes, UpstreamProxy};
 use crate::fuzz::{CANARY, Pieces, Target, assert_escaped, at_once, lossy, piece_sizes};
 use crate::policy::Destination;
@@ -15,6 +16,7 @@ pub(crate) const TARGETS: &[Target] = &[
         b"HTTP/1.1 100 Go\r\n\r\nHTTP/1.1 200 OK\r\nVia: a\r\n\r\nearly", b"HTTP/1.0 407 No\n\nbody",
     ]),
     Target("no-proxy", no_proxy, &[b".a.test,*.b.test:443; 10.0.0.0/8", b"*", b"[::1]:80,test"]),
+    Target("store-url", store_url, &[b"rediss://me:p%40/w@[::1]:7/2", b"redis+sentinel://a.test,b.test:1/main"]),
 ];
 
 /// What is shown names the same proxy and no login, and a login is safe in a header.
@@ -68,4 +70,16 @@ fn no_proxy(input: &[u8]) {
         is_direct(&listed, &format!("{label:x}a.test")),
         is_direct(&listed, &format!("{label:x}z.test"))
     );
+}
+
+/// What is shown names the same store, and no login.
+fn store_url(input: &[u8]) {
+    let text = lossy(input);
+    if let Ok(shown) = StoreUrl::parse(&text).map(|it| it.to_string()) {
+        let again = StoreUrl::parse(&shown).map(|it| (it.has_password(), it.to_string()));
+        assert_eq!(again, Ok((false, shown)));
+    }
+    let shown = StoreUrl::parse(&format!("redis://me:{CANARY}{text}@store.test"));
+    let shown = shown.map(|it| it.to_string());
+    assert_eq!(shown.as_deref(), Ok("redis://store.test:6379"));
 }

@@ -21,7 +21,7 @@ pub(super) fn read(variable: Option<&str>) -> Result<HeaderMap, Error> {
 }
 
 /// Reads the format of `OTEL_EXPORTER_OTLP_HEADERS`.
-fn parse(text: &str) -> Option<HeaderMap> {
+pub(super) fn parse(text: &str) -> Option<HeaderMap> {
     let mut fields = HeaderMap::new();
     for pair in text.split(',').filter(|it| !it.trim().is_empty()) {
         let (name, value) = pair.split_once('=')?;

@@ -3,6 +3,8 @@
 //! The log's writer copies each stored line into a bounded queue, and never waits. A thread with a
 //! runtime of its own sends batches from there, so it outlives the server and gets `exit` too.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod headers;
 mod otlp;
 mod queue;

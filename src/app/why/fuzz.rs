@@ -1,6 +1,7 @@
 //! The fuzz target for a command's questions.
 
 use super::Question;
+use super::question::MAX_SUBJECT_BYTES;
 use crate::fuzz::{Target, lossy};
 
 #[rustfmt::skip]
@@ -12,7 +13,10 @@ pub(crate) const TARGETS: &[Target] = &[Target("why-question", question, &[
 /// What is parsed can be asked again, and means the same.
 fn question(input: &[u8]) {
     if let Some(question) = Question::parse(&lossy(input)) {
-        let again = question.to_query().and_then(|it| Question::parse(&it));
-        assert_eq!(again, Some(question));
+        match question.to_query() {
+            Some(query) => assert_eq!(Question::parse(&query), Some(question)),
+            // Spelled in full, a long list of branches passes the limit.
+            None => assert!(input.len() > MAX_SUBJECT_BYTES / 16),
+        }
     }
 }

@@ -5,6 +5,8 @@
 //! is good only on the primary that it was written to.
 
 mod client;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod inbox;
 mod store;
 mod values;

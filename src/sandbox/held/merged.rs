@@ -54,7 +54,7 @@ fn read(file: impl Read) -> Option<Json> {
 }
 
 /// Makes the change from `base` to `host` in `own` too.
-fn merge(own: &mut Json, base: &Json, host: &Json) {
+pub(super) fn merge(own: &mut Json, base: &Json, host: &Json) {
     match (own, host) {
         _ if base == host => {}
         (Json::Object(own), Json::Object(host)) => {

@@ -20,6 +20,8 @@ mod comparison;
 mod copy;
 mod diff;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod layout;
 mod login;
 mod merged;

@@ -1,7 +1,9 @@
-//! Fuzz targets for `/etc/hosts` and `nsswitch.conf`, and for the kernel's table of sockets.
+//! Fuzz targets for `/etc/hosts` and `nsswitch.conf`, for the kernel's table of sockets, and for a
+//! container engine's ids and requests.
 
 use std::net::SocketAddr;
 
+use super::containers::api::{self, Mended};
 use super::containers::ids;
 use super::{resolver, socket_owners};
 use crate::fuzz::{Target, lossy};
@@ -10,6 +12,11 @@ use crate::fuzz::{Target, lossy};
 pub(crate) const TARGETS: &[Target] = &[
     Target("name-files", names, &[b"127.0.0.1 localhost\r\nff02::1 ip6-a # b\n10.0.0.1 c", b"hosts : files mdns\n"]),
     Target("subordinate-ids", ranges, &[b"me:100000:65536\r\n7:1:2\nother:3:4"]),
+    Target("engine-request", engine_request, &[
+        b"POST /v1.41/containers/create?name=a HTTP/1.1\r\nHost: b\r\ncontent-length:2\r\n\r\n{}",
+        b"POST /containers/a/wait?condition=removed HTTP/1.1\r\n\r\n", b"HEAD /_ping HTTP/1.0\n\n",
+        br#"{"HostConfig": {"NetworkMode": "", "ExtraHosts": ["a:host-gateway"]}, "NetworkingConfig": {}}"#,
+    ]),
     Target("socket-table", sockets, &[b"0: 01000001:0001 0000000000000000FFFF000001000001:0002 01 0:0 0:0 0 0 0 7"]),
 ];
 
@@ -40,4 +47,20 @@ fn ranges(input: &[u8]) {
     let mut ranges = ids::parse(&lossy(input), ["me", "7"]);
     ranges.sort_unstable();
     assert!(ranges.is_sorted_by(|a, b| a.0 + a.1 <= b.0));
+}
+
+/// An edited head has only the new length, and an edited body asks for no bridge.
+fn engine_request(input: &[u8]) {
+    if let Some(Mended::Create(lines, ..)) = Mended::of(input) {
+        let head = [&lines[..], b"Content-Length: 7\r\n\r\n"].concat();
+        let Some(Mended::Create(same, read, 7)) = Mended::of(&head) else {
+            unreachable!("{}", head.escape_ascii())
+        };
+        assert_eq!((same, read), (lines, head.len()));
+    }
+    if let Some(body) = api::adapt(input, false) {
+        let edited: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+        let mode = edited.pointer("/HostConfig/NetworkMode");
+        assert!(mode.is_some_and(|it| it != "bridge" && it != "default"));
+    }
 }

@@ -84,7 +84,7 @@ fn pass_requests(
     Ok(())
 }
 
-enum Mended {
+pub(in crate::sandbox::linux) enum Mended {
     /// With the method and the target.
     Ping(String),
     /// With the target, and the container.
@@ -96,7 +96,7 @@ enum Mended {
 }
 
 impl Mended {
-    fn of(read: &[u8]) -> Option<Self> {
+    pub(in crate::sandbox::linux) fn of(read: &[u8]) -> Option<Self> {
         let mut headers = [httparse::EMPTY_HEADER; 32];
         let mut request = httparse::Request::new(&mut headers);
         let httparse::Status::Complete(head) = request.parse(read).ok()? else {
@@ -168,7 +168,7 @@ fn wait_for_removal(mut client: &UnixStream, target: &str, id: &str) -> io::Resu
 }
 
 /// Edits the request for a new container.
-fn adapt(body: &[u8], has_bridge: bool) -> Option<Vec<u8>> {
+pub(in crate::sandbox::linux) fn adapt(body: &[u8], has_bridge: bool) -> Option<Vec<u8>> {
     let mut container: Value = serde_json::from_slice(body).ok()?;
     let hosts = container.pointer_mut("/HostConfig/ExtraHosts");
     for host in hosts.and_then(Value::as_array_mut).into_iter().flatten() {

@@ -5,7 +5,7 @@
 //! which owns the sandbox's network, and has started the engine in it (`namespaces`). The engine
 //! starts Podman for the first client (`engine`).
 
-mod api;
+pub(super) mod api;
 mod config;
 pub(in crate::sandbox) mod engine;
 mod health;
