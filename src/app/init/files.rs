@@ -124,8 +124,14 @@ fn has_only_certificates(path: &Path) -> bool {
         && path.metadata().is_ok_and(|it| it.len() <= MAX_BUNDLE_BYTES);
     let text = is_bundle.then(|| fs::read_to_string(path).ok()).flatten();
     text.is_some_and(|text| {
-        let blocks = text.matches("-----BEGIN ").count();
-        blocks > 0 && blocks == pem::certificates(&text).count()
+        // Any other text may be a key, in some form.
+        let blocks: String = pem::certificates(&text).collect();
+        let lines = |text: &str| -> Vec<String> {
+            let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+            let lines = lines.filter(|it| !it.is_empty() && !it.starts_with('#'));
+            lines.map(Into::into).collect()
+        };
+        !blocks.is_empty() && lines(&text) == lines(&blocks)
     })
 }
 

@@ -115,14 +115,13 @@ fn a_projects_text_stays_text_and_its_programs_are_not_run() {
 fn it_hides_a_pem_file_unless_that_holds_only_certificates() {
     lab(|lab| {
         let block = |label| format!("-----BEGIN {label}-----\nAAAA\n-----END {label}-----\n");
-        lab.write("roots.pem", block("CERTIFICATE").repeat(2));
+        let roots = format!("# A root\r\n{}\n", block("CERTIFICATE")).repeat(2);
+        lab.write("roots.pem", &roots);
+        lab.write("dump.pem", block("CERTIFICATE") + "privateExponent: 1\n");
         lab.write("server.pem", block("CERTIFICATE") + &block("PRIVATE KEY"));
         lab.write("other.pem", "text\n");
         lab.host(&format!("{OUTGATE} init")).ok();
-        assert_eq!(
-            lab.run("", "cat roots.pem server.pem other.pem; true").ok(),
-            block("CERTIFICATE").repeat(2)
-        );
+        assert_eq!(lab.run("", "cat *.pem; true").ok(), roots);
     });
 }
 
