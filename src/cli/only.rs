@@ -25,12 +25,16 @@ pub(super) fn apply(patterns: &[String], context: &mut Context) -> Result<(), Fa
     };
     let layer = Policy::confining_to(parsed.iter().map(rule).collect());
     context.config.narrowing = Some(Arc::new(layer));
-    let hint = context.options.rule_hint.clone();
+    let otherwise = context.options.rule_hint.clone();
     context.options.rule_hint = Arc::new(move |rule| match rule {
         MissingRule::Destination(it) if !parsed.iter().any(|pattern| pattern.covers(it)) => {
-            format!("To include it, add {FLAG} {}", text::quote(&it.to_string()))
+            hint(&it.to_string())
         }
-        _ => hint(rule),
+        _ => otherwise(rule),
     });
     Ok(())
+}
+
+pub(super) fn hint(host: &str) -> String {
+    format!("To include it, add {FLAG} {}", text::quote(host))
 }

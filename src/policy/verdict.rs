@@ -47,6 +47,8 @@ pub(crate) struct Reason<'a> {
     pub(crate) rule: Option<&'a Rule<dyn AnyPattern>>,
     /// Whether it is a refusal that only the administrator can lift.
     pub(crate) is_administrators: bool,
+    /// Whether it is [`Verdict::Excluded`], which no allow rule lifts.
+    pub(crate) is_excluded: bool,
     text: &'static str,
 }
 
@@ -105,6 +107,7 @@ impl<'a> Verdict<'a> {
             effect,
             rule,
             is_administrators,
+            is_excluded: self == Self::Excluded,
             text,
         }
     }

@@ -104,6 +104,10 @@ pub(crate) enum Fix {
         entry: String,
         from: String,
     },
+    /// Among the hosts that the run is confined to.
+    Include {
+        host: String,
+    },
     /// Of a saved denial.
     Revoke {
         rule: String,

@@ -83,6 +83,10 @@ pub(super) fn explain_reason(
         (Effect::Deny(_), _) if reason.is_administrators && reason.rule.is_none() => {
             Explanation::new(Verdict::Deny, why).with_fix(Fix::Impossible)
         }
+        (Effect::Deny(_), _) if reason.is_excluded => {
+            let host = destination.to_string();
+            Explanation::new(Verdict::Deny, why).with_fix(Fix::Include { host })
+        }
         (Effect::Deny(_), _) => {
             let fix = reason.rule.map_or(add_rule, |rule| Fix::Remove {
                 entry: rule.pattern.to_string(),

@@ -96,6 +96,7 @@ fn fix_sentence(fix: &Fix, is_srt: bool) -> String {
             }
         }
         Fix::Remove { entry, from } => format!("To allow it, remove {entry} from {from}"),
+        Fix::Include { host } => crate::cli::only::hint(host),
         Fix::Revoke { rule } => format!("To undo that: {}", crate::policy::revoke_command(rule)),
         Fix::ApplyHeld { path } => format!(
             "To give the host the change, run there: outgate held apply {}",

@@ -196,6 +196,10 @@ fn only_leaves_some_hosts_and_allows_none() {
         curl("c.test").exits(0, &["refused c.test", "--allow c.test:"]);
         assert_eq!(origin.connections(), 0);
         assert_eq!(curl("a.test").ok(), "hello");
+        for subject in ["b.test", "'GET https://b.test/x'"] {
+            let said = lab.run(flags, &format!("{OUTGATE} why {subject}")).ok();
+            assert_mentions(&said, &["add --only b.test:443"]);
+        }
         // A child narrows with --strict, and must not drop this flag in silence.
         let child = format!("{OUTGATE} run --only a.test true");
         lab.run("", &child).exits(125, &["--only"]);
