@@ -12,6 +12,7 @@ pub(crate) const TARGETS: &[Target] = &[Target("store-value", value, &[
     include_bytes!("../../../fixtures/store/pass-v1.json"),
     include_bytes!("../../../fixtures/store/receipt-v1.json"),
     include_bytes!("../../../fixtures/store/request-v1.json"),
+    br#"{"version": 1, "client": "a", "outcome": 0}"#,
 ])];
 
 /// Only what any JSON reader takes for an allow is one, and an answer is written as it was read.

@@ -32,6 +32,11 @@ pub(super) fn write(value: &impl Serialize) -> String {
 
 /// None if it is damaged, or of a later version.
 pub(super) fn read<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
+    // In a flattened enum, serde would take `"outcome": 0` for the first variant, an allow.
+    let plain: serde_json::Value = serde_json::from_slice(json).ok()?;
+    if plain["outcome"].is_number() {
+        return None;
+    }
     let found: Versioned<T> = serde_json::from_slice(json).ok()?;
     (found.version == VERSION).then_some(found.value)
 }
