@@ -14,7 +14,8 @@ pub(crate) const TARGETS: &[Target] = &[
     Target("agent-state", state, &[br#"[{"a": 1, "b": {"c": 2}}, {"b": {"c": 3}, "d": 4}, {"a": [], "b": {}}]"#]),
 ];
 
-/// What reaches the host keeps the login that was there, and holds nothing that a shell would run.
+/// What reaches the host keeps the login that was there, and has none of the characters that make an
+/// agent run or expand a value.
 fn tokens(input: &[u8]) {
     if login::has_only_new_tokens(Some(br#"{"a": {"access": "x"}}"#), input) {
         let new: Json = serde_json::from_slice(input).unwrap_or_default();

@@ -61,6 +61,6 @@ fn engine_request(input: &[u8]) {
     if let Some(body) = api::adapt(input, false) {
         let edited: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
         let mode = edited.pointer("/HostConfig/NetworkMode");
-        assert!(mode.is_some_and(|it| it != "bridge" && it != "default"));
+        assert!(mode.is_some_and(|it| it != "" && it != "bridge" && it != "default"));
     }
 }
