@@ -1,6 +1,7 @@
 //! Small helpers that every layer may use.
 
 pub(crate) mod crypto;
+pub(crate) mod der;
 pub(crate) mod dirs;
 pub(crate) mod nofollow;
 pub(crate) mod notice;

@@ -68,7 +68,7 @@ impl Authority {
             Error::Unfit(key.into(), why.into())
         })?;
         let unfit = |why: String| Error::Unfit(certificate.into(), why);
-        let params = chain.first().and_then(|it| x509::issuer_params(it).ok());
+        let params = chain.first().and_then(|it| x509::issuer_params(it));
         let params = params.ok_or_else(|| unfit("it is not an X.509 v3 certificate".into()))?;
         if params.is_ca == rcgen::IsCa::NoCa {
             return Err(unfit("it is not a certificate authority's".into()));

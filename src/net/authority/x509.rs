@@ -3,16 +3,20 @@
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, DnValue, IsCa, KeyIdMethod,
 };
-use yasna::tags::{TAG_IA5STRING, TAG_PRINTABLESTRING, TAG_UTCTIME};
-use yasna::{ASN1Error, ASN1ErrorKind, ASN1Result, BERReader, Tag, parse_der};
+use yasna::parse_der;
+use yasna::tags::TAG_UTCTIME;
+
+use crate::util::der::{self, SEQUENCE, SET, members};
 
 const SUBJECT_KEY_IDENTIFIER: &[u64] = &[2, 5, 29, 14];
 const BASIC_CONSTRAINTS: &[u64] = &[2, 5, 29, 19];
+const EXTENSIONS: u8 = 0xa3;
+const PRINTABLE_STRING: u8 = 0x13;
+const IA5_STRING: u8 = 0x16;
 
 /// The subject, the key identifier, the end of validity, and whether it is an authority.
-pub(super) fn issuer_params(certificate: &[u8]) -> ASN1Result<CertificateParams> {
-    let signed = members(certificate)?;
-    let fields = members(signed.first().ok_or_else(invalid)?)?;
+pub(super) fn issuer_params(certificate: &[u8]) -> Option<CertificateParams> {
+    let fields = members(SEQUENCE, members(SEQUENCE, certificate)?.first()?)?;
     let [
         _version,
         _serial,
@@ -25,68 +29,59 @@ pub(super) fn issuer_params(certificate: &[u8]) -> ASN1Result<CertificateParams>
         extensions,
     ] = &*fields
     else {
-        return Err(invalid());
+        return None;
     };
     let mut params = CertificateParams::default();
-    params.distinguished_name = parse_der(subject, name)?;
-    params.not_after = parse_der(members(validity)?.last().ok_or_else(invalid)?, |it| {
+    params.distinguished_name = name(subject)?;
+    let not_after = parse_der(members(SEQUENCE, validity)?.last()?, |it| {
         Ok(match it.lookahead_tag()? {
             TAG_UTCTIME => *it.read_utctime()?.datetime(),
             _ => *it.read_generalized_time()?.datetime(),
         })
-    })?;
-    let extensions = parse_der(extensions, |it| {
-        it.read_tagged(Tag::context(3), |it| it.read_der())
-    })?;
-    for extension in members(&extensions)? {
-        let [id, .., value] = &*members(&extension)? else {
-            return Err(invalid());
+    });
+    params.not_after = not_after.ok()?;
+    for extension in members(SEQUENCE, members(EXTENSIONS, extensions)?.first()?)? {
+        let [id, .., value] = &*members(SEQUENCE, extension)? else {
+            return None;
         };
-        let value = parse_der(value, |it| it.read_bytes())?;
-        match &**parse_der(id, |it| it.read_oid())?.components() {
+        let value = der::contents(value)?;
+        match &**parse_der(id, |it| it.read_oid()).ok()?.components() {
             SUBJECT_KEY_IDENTIFIER => {
-                let id = parse_der(&value, |it| it.read_bytes())?;
+                let id = der::contents(value)?.to_vec();
                 params.key_identifier_method = KeyIdMethod::PreSpecified(id);
             }
             BASIC_CONSTRAINTS => {
-                let first = members(&value)?.into_iter().next().unwrap_or_default();
-                if parse_der(&first, |it| it.read_bool()) == Ok(true) {
+                let first = members(SEQUENCE, value)?
+                    .first()
+                    .copied()
+                    .unwrap_or_default();
+                if parse_der(first, |it| it.read_bool()) == Ok(true) {
                     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
                 }
             }
             _ => {}
         }
     }
-    Ok(params)
+    Some(params)
 }
 
 /// A name that rcgen can't write back as it was fails the trial signature that follows.
-fn name(reader: BERReader) -> ASN1Result<DistinguishedName> {
+fn name(encoded: &[u8]) -> Option<DistinguishedName> {
     let mut name = DistinguishedName::new();
-    reader.read_sequence_of(|set| {
-        set.read_set_of(|attribute| {
-            attribute.read_sequence(|parts| {
-                let kind = DnType::from_oid(parts.next().read_oid()?.components());
-                let value = parts.next().read_tagged_der()?;
-                let text = str::from_utf8(value.value()).map_err(|_| invalid())?;
-                let value = match value.tag() {
-                    TAG_PRINTABLESTRING => text.try_into().map(DnValue::PrintableString),
-                    TAG_IA5STRING => text.try_into().map(DnValue::Ia5String),
-                    _ => Ok(text.into()),
-                };
-                name.push(kind, value.map_err(|_| invalid())?);
-                Ok(())
-            })
-        })
-    })?;
-    Ok(name)
-}
-
-/// The encoded members of a SEQUENCE.
-fn members(sequence: &[u8]) -> ASN1Result<Vec<Vec<u8>>> {
-    parse_der(sequence, |it| it.collect_sequence_of(|it| it.read_der()))
-}
-
-fn invalid() -> ASN1Error {
-    ASN1Error::new(ASN1ErrorKind::Invalid)
+    for set in members(SEQUENCE, encoded)? {
+        for attribute in members(SET, set)? {
+            let [kind, value] = &*members(SEQUENCE, attribute)? else {
+                return None;
+            };
+            let kind = parse_der(kind, |it| it.read_oid()).ok()?;
+            let text = str::from_utf8(der::contents(value)?).ok()?;
+            let value = match *value.first()? {
+                PRINTABLE_STRING => DnValue::PrintableString(text.try_into().ok()?),
+                IA5_STRING => DnValue::Ia5String(text.try_into().ok()?),
+                _ => text.into(),
+            };
+            name.push(DnType::from_oid(kind.components()), value);
+        }
+    }
+    Some(name)
 }

@@ -5,6 +5,8 @@
 
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
+use crate::util::der::{SEQUENCE, members};
+
 /// Its place in the home directory.
 pub(super) const PATH: &str = ".pki/nssdb/cert9.db";
 
@@ -28,9 +30,7 @@ enum Field<'a> {
 /// None if the certificate is too large, or isn't one.
 pub(super) fn database(certificate: &[u8]) -> Option<Vec<u8>> {
     use Field::{Blob, Null, Number, Text};
-    let members =
-        |der: &[u8]| yasna::parse_der(der, |it| it.collect_sequence_of(|it| it.read_der()));
-    let fields = members(members(certificate).ok()?.first()?).ok()?;
+    let fields = members(SEQUENCE, members(SEQUENCE, certificate)?.first()?)?;
     let [_version, serial, _, issuer, _validity, subject, ..] = &*fields else {
         return None;
     };
