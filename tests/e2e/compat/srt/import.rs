@@ -134,7 +134,7 @@ fn a_missing_broken_or_ambiguous_file_is_an_error() {
             assert_eq!(ran.stdout, "");
             ran.exits(2, says);
         };
-        refused("", &["name one"]);
+        refused("", &["name a file"]);
         refused("none.json", &["none.json"]);
         lab.write(PI, r#"{"network": {"allowDomains": []}}"#);
         refused("", &["config.json", "allowDomains"]);
