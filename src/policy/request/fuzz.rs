@@ -14,6 +14,7 @@ pub(crate) const TARGETS: &[Target] = &[
     ]),
     Target("request-path", request_path, &[
         b"/a/%76ault;x=1/", b"/@a%2fb/%2e%2e%5c..;/c", b"/%252e/%c3%a9*:/:x", b"/me/app.git/info/refs",
+        b"/me/.git/info/refs", b"/me.git/.git/info/refs", b"/.git/info/refs", b"/me.git.git/info/refs",
     ]),
     Target("git-push", push, &[
         b"0035shallow 1111111111111111111111111111111111111111\n007b0000000000000000000000000000000000000000 \

@@ -84,12 +84,16 @@ impl Endpoint {
 pub(super) fn without_suffix(repository: &[String]) -> Vec<&str> {
     let mut segments: Vec<&str> = repository.iter().map(String::as_str).collect();
     if let Some(last) = segments.last_mut() {
-        *last = last
-            .strip_suffix(".git")
-            .filter(|it| !it.is_empty())
-            .unwrap_or(last);
+        *last = bare(last);
     }
     segments
+}
+
+/// A repository's path or last segment without `.git`, unless that is the whole segment.
+pub(super) fn bare(repository: &str) -> &str {
+    let rest = repository.strip_suffix(".git");
+    let rest = rest.filter(|it| !it.is_empty() && !it.ends_with('/'));
+    rest.unwrap_or(repository)
 }
 
 /// Whether `git check-ref-format` would take it for a ref's full name.

@@ -173,7 +173,9 @@ impl HttpRequest {
         let segments: Vec<&str> = self.path().split('/').filter(|it| !it.is_empty()).collect();
         let repository = git::endpoint(&segments).map_or(&segments[..], |it| it.0);
         let repository = literally(&format!("/{}", repository.join("/")));
-        let repository = repository.strip_suffix(".git").unwrap_or(&repository);
+        // As a rule, `app.git` would name `app`, which isn't where `app.git.git` leads.
+        let bare = Some(git::bare(&repository)).filter(|it| git::bare(it) == *it);
+        let repository = bare.unwrap_or(&repository);
         format!("{word} {}{repository}", self.destination())
     }
 }

@@ -288,19 +288,15 @@ fn read_target(target: &str, kind: &Kind, list: List) -> Result<(Pattern, String
     }
     if kind.is_git() {
         let repository = path.trim_end_matches('/');
-        let bare = repository
-            .strip_suffix(".git")
-            .filter(|it| !it.ends_with(['/', '.']));
-        path = bare.unwrap_or(repository).to_owned();
-        if path.is_empty() {
+        let bare = git::bare(repository);
+        if bare.is_empty() {
             return fault("it names no repository", format!("{authority}/**"));
         }
-        if let Some(shorter) = path.strip_suffix(".git") {
-            return fault(
-                "a repository goes without .git",
-                format!("{authority}{shorter}"),
-            );
+        if git::bare(bare) != bare || (bare != repository && bare.ends_with('.')) {
+            let guess = format!("{authority}{bare}");
+            return fault("a repository goes without .git", guess);
         }
+        path = bare.to_owned();
     }
     Ok((hosts, path))
 }
