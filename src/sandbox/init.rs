@@ -13,7 +13,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use nix::unistd::Pid;
-use rustix::io::Errno;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{WaitOptions, wait};
 
 use super::backend::NO_SANDBOX;
@@ -60,7 +61,7 @@ fn serve(socket: &mut Arc<IpcSocket>) -> io::Result<FromInit> {
     let (spec, mut fds) = loop {
         // A stopped init would neither forward signals nor end the command.
         let _ = sys::process::continue_on_input(socket.as_fd());
-        match socket.receive()? {
+        match next_request(socket)? {
             // A child's socket is in its parent's hands by then.
             (ToInit::Prepare, _) if setup.is_some() => {
                 return Err(io::ErrorKind::PermissionDenied.into());
@@ -105,7 +106,7 @@ fn serve(socket: &mut Arc<IpcSocket>) -> io::Result<FromInit> {
     let shared = Arc::new(Shared::default());
     let (slave, state) = (pty.clone(), shared.clone());
     let watching = std::thread::Builder::new().spawn(move || {
-        while let Ok((request, _)) = requests.receive::<ToInit>() {
+        while let Ok((request, _)) = next_request(&requests) {
             match (request, &*slave) {
                 (ToInit::Signal { number, target }, _) => {
                     state
@@ -146,6 +147,13 @@ fn serve(socket: &mut Arc<IpcSocket>) -> io::Result<FromInit> {
     kill(command, libc::SIGKILL, SignalTarget::Everything);
     while matches!(wait(WaitOptions::empty()), Ok(_) | Err(Errno::INTR)) {}
     Ok(FromInit::Ended { status, signal })
+}
+
+/// Waits in `poll`. While a thread waits in `recvmsg`, the kernel sends no SIGCONT for input, and a
+/// stop that this thread had yet to notice would last.
+fn next_request(socket: &IpcSocket) -> io::Result<(ToInit, Vec<OwnedFd>)> {
+    retry_on_intr(|| poll(&mut [PollFd::new(socket, PollFlags::IN)], None))?;
+    socket.receive()
 }
 
 fn start(spec: &CommandSpec, mut fds: Vec<OwnedFd>, pty: Option<&Pty>) -> io::Result<Pid> {

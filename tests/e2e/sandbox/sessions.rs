@@ -222,6 +222,28 @@ fn a_stopped_init_holds_up_no_ending() {
 }
 
 #[test]
+fn a_signal_arrives_though_init_has_had_no_time_to_stop() {
+    lab(|lab| {
+        start(lab, "");
+        // Init waits for its turn on the core that the loop keeps busy.
+        let script = r#"until grep -q 'Threads:.2' /proc/$PPID/status; do :; done
+            core=$(awk '/Cpus_allowed_list/ { print $2 + 0 }' /proc/$$/status)
+            for task in $$ $(ls /proc/$PPID/task); do taskset -pc $core $task; done >/dev/null
+            chrt --all-tasks --idle --pid 0 $PPID
+            kill -STOP $PPID; echo up; for ((n = 0; n < 20000; n++)); do :; done; sleep 62"#;
+        // The signal must follow at once, which the harness's polling is too slow for.
+        let driver = r#"coproc { exec "$0" session exec team -c "$1"; }; pid=$COPROC_PID
+            read -r _ <&"${COPROC[0]}"; kill -TERM $pid; wait $pid"#;
+        for _ in 0..8 {
+            let mut command = lab.command("bash", "-c");
+            let running = Process::start(command.args([driver, OUTGATE, script]));
+            running.finish().exits(143, &[]);
+        }
+        lab.outgate("session stop team").ok();
+    });
+}
+
+#[test]
 fn a_published_port_leads_to_a_server_of_any_exec() {
     lab(|lab| {
         lab.write("page", "inside");
