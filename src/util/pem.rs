@@ -22,7 +22,9 @@ pub(crate) fn certificates(text: &str) -> impl Iterator<Item = String> {
         let (label, rest) = block.split_once("-----")?;
         let body = rest.split_once("-----END ")?.0;
         // OpenSSL's form with trust settings is what Red Hat's bundles have.
-        (matches!(label, "CERTIFICATE" | "TRUSTED CERTIFICATE") && !body.contains('-'))
+        let is_certificate = matches!(label, "CERTIFICATE" | "TRUSTED CERTIFICATE");
+        // The label's last dashes may also be the start of an end marker.
+        (is_certificate && !body.contains('-') && !body.starts_with("END "))
             .then(|| format!("-----BEGIN {label}-----{body}-----END {label}-----\n"))
     })
 }

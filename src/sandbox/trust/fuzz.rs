@@ -9,7 +9,7 @@ pub(crate) const TARGETS: &[Target] = &[
     Target("java-store", store, &[include_bytes!("../../../fixtures/authority.der")]),
     Target("roots", bundle, &[
         b"# a\n-----BEGIN CERTIFICATE-----\nAA==\n-----END CERTIFICATE-----\n-----BEGIN PRIVATE KEY-----\n",
-        b"-----BEGIN CERTIFICATE-------END a\n-----END ",
+        b"-----BEGIN CERTIFICATE-------END a\n-----END ", b"-----BEGIN CERTIFICATE-----END a\n-----END ",
         b"[http]\ncainfo = 'a b' # c\nhttp.cainfo=d",
     ]),
 ];
