@@ -65,7 +65,10 @@ impl Wire {
     }
 
     pub(crate) fn close_sending(&self) {
-        self.socket.shutdown(Shutdown::Write).unwrap();
+        // The gate may have reset the connection already, for what was just sent.
+        if let Err(error) = self.socket.shutdown(Shutdown::Write) {
+            assert_eq!(error.kind(), std::io::ErrorKind::NotConnected);
+        }
     }
 
     /// The next available bytes, or `None` at EOF.
