@@ -95,3 +95,15 @@ proptest! {
         prop_assert_eq!(read.is_ca, IsCa::NoCa);
     }
 }
+
+#[test]
+fn an_extension_that_is_not_an_octet_string_is_refused() {
+    let sample = include_bytes!("../../../fixtures/authority.der");
+    assert!(x509::issuer_params(sample).is_some());
+    let key_identifier = memchr::memmem::find(sample, b"\x06\x03\x55\x1d\x0e\x04").unwrap();
+    for tag in [key_identifier + 5, key_identifier + 7] {
+        let mut changed = *sample;
+        changed[tag] = 0x03;
+        assert!(x509::issuer_params(&changed).is_none());
+    }
+}
