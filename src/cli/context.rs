@@ -44,6 +44,7 @@ pub(super) fn open_with(
             MissingRule::Destination(it) => {
                 format!("To allow it: --allow {}", text::quote(&it.to_string()))
             }
+            MissingRule::Inclusion(it) => super::only::hint(&it.to_string()),
             MissingRule::Requests(rules) => {
                 let flag = |it: &RequestPattern| {
                     format!(" --allow-request {}", text::quote(&it.to_string()))

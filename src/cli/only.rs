@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::Failure;
 use crate::app::context::Context;
-use crate::gate::MissingRule;
 use crate::policy::{List, Pattern, Policy, Rule};
 use crate::util::text;
 
@@ -14,24 +13,16 @@ pub(super) fn apply(patterns: &[String], context: &mut Context) -> Result<(), Fa
     if patterns.is_empty() {
         return Ok(());
     }
-    let parsed = patterns.iter().map(|it| Pattern::parse(it, List::Allow));
-    let parsed: Vec<Pattern> = parsed
-        .collect::<Result<_, _>>()
-        .map_err(|error| Failure::usage(format!("{FLAG}: {error}")))?;
-    let rule = |pattern: &Pattern| Rule {
-        pattern: pattern.clone(),
-        origin: FLAG.into(),
-        reason: None,
+    let rule = |text: &String| {
+        Pattern::parse(text, List::Allow).map(|pattern| Rule {
+            pattern,
+            origin: FLAG.into(),
+            reason: None,
+        })
     };
-    let layer = Policy::confining_to(parsed.iter().map(rule).collect());
-    context.config.narrowing = Some(Arc::new(layer));
-    let otherwise = context.options.rule_hint.clone();
-    context.options.rule_hint = Arc::new(move |rule| match rule {
-        MissingRule::Destination(it) if !parsed.iter().any(|pattern| pattern.covers(it)) => {
-            hint(&it.to_string())
-        }
-        _ => otherwise(rule),
-    });
+    let rules: Result<Vec<Rule>, _> = patterns.iter().map(rule).collect();
+    let rules = rules.map_err(|error| Failure::usage(format!("{FLAG}: {error}")))?;
+    context.config.narrowing = Some(Arc::new(Policy::confining_to(rules)));
     Ok(())
 }
 

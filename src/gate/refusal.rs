@@ -23,6 +23,8 @@ const ANY_METHOD: &str = "; it counts as every method, because it has a method o
 #[derive(Clone, Debug)]
 pub(crate) enum MissingRule {
     Destination(Destination),
+    /// One in the list of hosts that the run is confined to.
+    Inclusion(Destination),
     Requests(Vec<RequestPattern>),
     Address(IpAddr),
     Range(IpNet),
@@ -34,7 +36,7 @@ pub(crate) type RuleHint = Arc<dyn Fn(&MissingRule) -> String + Send + Sync>;
 impl fmt::Display for MissingRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Destination(destination) => destination.fmt(f),
+            Self::Destination(it) | Self::Inclusion(it) => it.fmt(f),
             Self::Requests(rules) => {
                 let rules: Vec<String> = rules.iter().map(ToString::to_string).collect();
                 f.write_str(&rules.join(" and "))
@@ -106,6 +108,12 @@ impl DenyReason {
         Self { fix, ..self }
     }
 
+    /// Suggests adding `destination` to the hosts that the run is confined to.
+    pub(super) fn needing_inclusion(self, destination: Option<&Destination>) -> Self {
+        let fix = destination.map(|it| Fix::AddRule(MissingRule::Inclusion(it.clone())));
+        Self { fix, ..self }
+    }
+
     /// Suggests the rules that would allow `action`.
     pub(super) fn needing_rule_for(self, action: &Action) -> Self {
         let Some(request) = action.request() else {
@@ -142,6 +150,7 @@ pub(super) fn by_policy(source: Source, reason: &Reason<'_>, action: &Action) ->
     }
     match reason.rule {
         None if source == Source::Inspect => denied,
+        None if reason.is_excluded => denied.needing_inclusion(action.destination()),
         None => denied.needing_rule_for(action),
         Some(rule) => DenyReason {
             rule: Some(rule.pattern.to_string()),

@@ -103,6 +103,9 @@ pub(super) fn allows_server_name(
             Source::Sni,
             format!("{reason}, which is refused by {ADMINISTRATOR}"),
         )),
+        _ if verdict.is_excluded => {
+            Err(DenyReason::new(Source::Sni, reason).needing_inclusion(Some(name)))
+        }
         _ => Err(DenyReason::new(Source::Sni, reason).needing(Some(name))),
     }
 }

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use super::address::{Class, classify, unwrap};
 use super::destination::{Destination, Host};
-use super::rules::Policy;
+use super::rules::{LayerKind, Policy};
 
 /// What the guard needs to know of the machine that dials.
 #[derive(Clone, Copy, Debug, Default)]
@@ -86,12 +86,12 @@ impl Policy {
             })
         };
         if reached.iter().any(is_denied) {
-            return Err(match self.is_administrators {
-                true => Guarded::DeniedByAdministrator,
-                false => Guarded::Denied,
+            return Err(match self.kind {
+                LayerKind::Administrator => Guarded::DeniedByAdministrator,
+                _ => Guarded::Denied,
             });
         }
-        if self.is_narrowing {
+        if self.is_narrowing() {
             return Ok(());
         }
         if reached.iter().any(|&ip| machine.listens_at(ip, port)) {

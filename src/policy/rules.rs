@@ -105,6 +105,15 @@ struct Base {
     joined: OnceLock<Rules>,
 }
 
+/// What a policy does in a stack. Every kind but the first only narrows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum LayerKind {
+    Allowing,
+    Narrowing,
+    HostList,
+    Administrator,
+}
+
 /// Rules, indexed so that a verdict costs the same however many there are.
 #[derive(Debug)]
 pub(crate) struct Policy {
@@ -112,9 +121,7 @@ pub(crate) struct Policy {
     pub(super) own: Rules,
     base: Option<Box<Base>>,
     timed: Option<Box<Timed>>,
-    pub(super) is_narrowing: bool,
-    pub(super) is_administrators: bool,
-    pub(super) is_host_list: bool,
+    pub(super) kind: LayerKind,
     pub(super) allow: Index,
     pub(super) deny: Index,
     pub(super) allowed_addresses: RangeSet,
@@ -129,9 +136,7 @@ impl Policy {
             deny: index(&rules.deny),
             allowed_addresses: RangeSet::new(&rules.allowed_addresses),
             denied_addresses: RangeSet::new(&rules.denied_addresses),
-            is_narrowing: false,
-            is_administrators: false,
-            is_host_list: false,
+            kind: LayerKind::Allowing,
             timed: None,
             base: None,
             own: rules,
@@ -189,7 +194,7 @@ impl Policy {
     /// This policy without the saved answers that have this pattern. Their upload limits stay.
     /// None for a narrowing layer, which has no saved answer.
     pub(super) fn without_saved(&self, pattern: &str) -> Option<Self> {
-        (!self.is_narrowing).then(|| match self.timed.as_deref() {
+        (!self.is_narrowing()).then(|| match self.timed.as_deref() {
             None => Self::new(self.rules().without_saved(pattern)),
             Some(Timed { lasting, timed }) => {
                 let timed = timed.iter();
@@ -207,7 +212,7 @@ impl Policy {
     /// what `strict` leaves, and which of a host's requests aren't asked about.
     pub(crate) fn narrowing(rules: Rules) -> Self {
         Self {
-            is_narrowing: true,
+            kind: LayerKind::Narrowing,
             ..Self::new(rules)
         }
     }
@@ -220,17 +225,21 @@ impl Policy {
             ..Rules::default()
         };
         Self {
-            is_host_list: true,
-            ..Self::narrowing(rules)
+            kind: LayerKind::HostList,
+            ..Self::new(rules)
         }
     }
 
     /// A narrowing layer whose refusals name the administrator.
     pub(crate) fn administrators(rules: Rules) -> Self {
         Self {
-            is_administrators: true,
-            ..Self::narrowing(rules)
+            kind: LayerKind::Administrator,
+            ..Self::new(rules)
         }
+    }
+
+    pub(super) fn is_narrowing(&self) -> bool {
+        self.kind != LayerKind::Allowing
     }
 
     /// All its rules. A shared base is copied for this, so a verdict uses [`Self::parts`].
@@ -319,7 +328,7 @@ impl Policy {
         ] {
             lines.extend(list.iter().map(|rule| format!("{key} {}", rule.pattern)));
         }
-        lines.extend(self.is_narrowing.then(|| "narrowing".into()));
+        lines.extend(self.is_narrowing().then(|| "narrowing".into()));
         lines.extend(rules.wide_guard.then(|| "wide guard".into()));
         let limits = rules.upload_limits.iter();
         lines.extend(limits.map(|it| format!("upload-limit {} {}", it.pattern, it.size.0)));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::request::RequestLists;
+use super::rules::LayerKind;
 use super::{Action, Destination, Guarded, HttpRequest, Machine, Pattern, Policy, Verdict};
 
 /// Layers of policy, of which the strictest verdict wins, so that no layer can widen another.
@@ -75,14 +76,16 @@ impl PolicyStack {
         asks: impl Fn(&Policy) -> bool,
     ) -> Verdict<'a> {
         let verdicts = self.0.iter().filter_map(|layer| match judge(layer) {
-            verdict if !layer.is_narrowing => Some(verdict),
+            verdict if !layer.is_narrowing() => Some(verdict),
             Verdict::Allow(_) | Verdict::AllowRequest(_) | Verdict::HardDeny => None,
             Verdict::Ask => asks(layer).then_some(Verdict::Ask),
-            Verdict::Strict if layer.is_administrators => Some(Verdict::AdministratorStrict),
-            Verdict::Strict if layer.is_host_list => Some(Verdict::Excluded),
+            Verdict::Strict if layer.kind == LayerKind::Administrator => {
+                Some(Verdict::AdministratorStrict)
+            }
+            Verdict::Strict if layer.kind == LayerKind::HostList => Some(Verdict::Excluded),
             refusal => Some(refusal),
         });
-        let can_allow = self.0.iter().any(|layer| !layer.is_narrowing);
+        let can_allow = self.0.iter().any(|layer| !layer.is_narrowing());
         let strictest = verdicts.max_by_key(|it| it.strictness());
         strictest.filter(|_| can_allow).unwrap_or(Verdict::Strict)
     }
@@ -94,7 +97,7 @@ impl PolicyStack {
 
     /// Whether a narrowing layer has a say in how requests to `destination` are read.
     pub(super) fn narrows_requests(&self, destination: &Destination) -> bool {
-        let mut narrowing = self.0.iter().filter(|layer| layer.is_narrowing);
+        let mut narrowing = self.0.iter().filter(|layer| layer.is_narrowing());
         narrowing.any(|layer| layer.requests().name(destination))
     }
 
@@ -146,7 +149,7 @@ impl PolicyStack {
         let of_kind = |is_narrowing| {
             self.0
                 .iter()
-                .filter(move |it| it.is_narrowing == is_narrowing)
+                .filter(move |it| it.is_narrowing() == is_narrowing)
         };
         (of_kind(true).chain(of_kind(false)))
             .try_for_each(|layer| layer.vet(destination, address, machine))
@@ -155,7 +158,7 @@ impl PolicyStack {
     /// Whether the administrator's strict allowlist leaves no request to `destination`.
     pub(crate) fn administrator_excludes(&self, destination: &Destination) -> bool {
         self.0.iter().any(|layer| {
-            layer.is_administrators
+            layer.kind == LayerKind::Administrator
                 && layer.judge(destination) == Verdict::Strict
                 && !layer.requests().allow_some(destination)
         })

@@ -118,10 +118,11 @@ impl<'a> Verdict<'a> {
             Self::Allow(_) | Self::AllowRequest(_) => 0,
             Self::Ask => 1,
             Self::HardDeny => 2,
-            Self::Strict | Self::Excluded => 3,
-            Self::Uninspected => 4,
-            Self::AdministratorStrict => 5,
-            Self::Deny(_) | Self::DenyRequest(_) => 6,
+            Self::Strict => 3,
+            Self::Excluded => 4,
+            Self::Uninspected => 5,
+            Self::AdministratorStrict => 6,
+            Self::Deny(_) | Self::DenyRequest(_) => 7,
         }
     }
 }

@@ -194,6 +194,8 @@ fn only_leaves_some_hosts_and_allows_none() {
         let curl = |host| lab.run(flags, &format!("curl -s {}", origin.url(host)));
         curl("b.test").exits(0, &["(strict)", "confined to other", "--only b.test:"]);
         curl("c.test").exits(0, &["refused c.test", "--allow c.test:"]);
+        let child = format!("{OUTGATE} run --strict -- curl -s {}", origin.url("b.test"));
+        lab.run(flags, &child).exits(0, &["add --only b.test:"]);
         assert_eq!(origin.connections(), 0);
         assert_eq!(curl("a.test").ok(), "hello");
         for subject in ["b.test", "'GET https://b.test/x'"] {
