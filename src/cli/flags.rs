@@ -239,8 +239,10 @@ impl ConfigFlags {
 
 /// For `serve`, which has no sandbox. It still takes these flags, so that one list suits `run` too.
 pub(super) fn hide_if_for_sandbox(flag: clap::Arg) -> clap::Arg {
-    let is_for_sandbox = flag.get_help_heading() == Some(SANDBOX);
-    flag.hide(is_for_sandbox)
+    match flag.get_help_heading() {
+        Some(SANDBOX) => flag.hide(true),
+        _ => flag,
+    }
 }
 
 /// Makes the path that a flag gave absolute.

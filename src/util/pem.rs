@@ -23,8 +23,7 @@ pub(crate) fn certificates(text: &str) -> impl Iterator<Item = String> {
         let body = rest.split_once("-----END ")?.0;
         // OpenSSL's form with trust settings is what Red Hat's bundles have.
         let is_certificate = matches!(label, "CERTIFICATE" | "TRUSTED CERTIFICATE");
-        // The label's last dashes may also be the start of an end marker.
-        (is_certificate && !body.contains('-') && !body.starts_with("END "))
+        (is_certificate && body.starts_with(char::is_whitespace) && !body.contains('-'))
             .then(|| format!("-----BEGIN {label}-----{body}-----END {label}-----\n"))
     })
 }

@@ -9,7 +9,7 @@ use crate::config::{PathGlob, Paths};
 use crate::sandbox::planner::globs::ignored::Ignored;
 use crate::sandbox::planner::globs::tracked;
 use crate::sandbox::planner::globs::walk::{Descent, Guide, Walk};
-use crate::util::pem;
+use crate::util::{pem, text};
 
 const MAX_LINES: usize = 200;
 const MAX_BUNDLE_BYTES: u64 = 1 << 20;
@@ -122,12 +122,13 @@ impl Files {
 fn has_only_certificates(path: &Path) -> bool {
     let is_bundle = path.extension().is_some_and(|it| it == "pem")
         && path.metadata().is_ok_and(|it| it.len() <= MAX_BUNDLE_BYTES);
-    let text = is_bundle.then(|| fs::read_to_string(path).ok()).flatten();
-    text.is_some_and(|text| {
+    let bytes = is_bundle.then(|| fs::read(path).ok()).flatten();
+    bytes.is_some_and(|bytes| {
+        let text = text::decode(&bytes);
         // Any other text may be a key, in some form.
         let blocks: String = pem::certificates(&text).collect();
         let lines = |text: &str| -> Vec<String> {
-            let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+            let lines = text.lines().map(str::trim);
             let lines = lines.filter(|it| !it.is_empty() && !it.starts_with('#'));
             lines.map(Into::into).collect()
         };
