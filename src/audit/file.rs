@@ -8,11 +8,10 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{Timespec, Timestamps, UTIME_NOW};
 
 use super::rotation;
-use crate::util::{dirs, notice};
+use crate::util::{dirs, notice, wait};
 
 const STREAMS: [&str; 2] = ["/dev/stdout", "/dev/stderr"];
 /// How long a FIFO may take to get its reader.
@@ -21,10 +20,7 @@ const READER_WAIT: Duration = Duration::from_secs(2);
 const CREATE_WAIT: Duration = Duration::from_millis(50);
 const ROTATION_RETRY: Duration = Duration::from_secs(30);
 /// How often a write that waits for room in a FIFO checks that the FIFO wasn't replaced.
-const FIFO_CHECK: Timespec = Timespec {
-    tv_sec: 0,
-    tv_nsec: 250_000_000,
-};
+const FIFO_CHECK: Duration = Duration::from_millis(250);
 
 /// Why the next lines will not follow the earlier ones in one file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -238,11 +234,7 @@ impl LogFile {
                 }
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    let mut wanted = [PollFd::new(&self.file, PollFlags::OUT)];
-                    rustix::io::retry_on_intr(|| {
-                        rustix::event::poll(&mut wanted, Some(&FIFO_CHECK))
-                    })?;
-                    if wanted[0].revents().is_empty() && self.has_lost_name() {
+                    if !wait::writable(&self.file, Some(FIFO_CHECK))? && self.has_lost_name() {
                         return Err(io::Error::other("the FIFO is full, and was replaced"));
                     }
                 }

@@ -13,8 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use nix::unistd::Pid;
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::{Errno, retry_on_intr};
+use rustix::io::Errno;
 use rustix::process::{WaitOptions, wait};
 
 use super::backend::NO_SANDBOX;
@@ -27,6 +26,7 @@ use super::signals::is_termination;
 use super::{fork, pty};
 use crate::sys;
 use crate::util::sync::lock;
+use crate::util::wait;
 
 struct Pty {
     slave: OwnedFd,
@@ -152,7 +152,7 @@ fn serve(socket: &mut Arc<IpcSocket>) -> io::Result<FromInit> {
 /// Waits in `poll`. While a thread waits in `recvmsg`, the kernel sends no SIGCONT for input, and a
 /// stop that this thread had yet to notice would last.
 fn next_request(socket: &IpcSocket) -> io::Result<(ToInit, Vec<OwnedFd>)> {
-    retry_on_intr(|| poll(&mut [PollFd::new(socket, PollFlags::IN)], None))?;
+    wait::readable(socket, None)?;
     socket.receive()
 }
 

@@ -2,22 +2,18 @@
 
 use std::io::Read;
 use std::process::Child;
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::retry_on_intr;
 use serde::Serialize;
 
 use super::ipc::IpcSocket;
 use super::protocol::ToInit;
 use crate::sys;
-use crate::util::text;
+use crate::util::{text, wait};
 
 /// The first argument that makes the program an init. Its socket is its stdin.
 pub(super) const HELPER_ARG: &str = "__init";
-const SHUTDOWN_TIMEOUT: Timespec = Timespec {
-    tv_sec: 2,
-    tv_nsec: 0,
-};
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A running init, as outgate sees it. Dropping it ends init, and waits for that.
 pub(super) struct InitHandle {
@@ -49,11 +45,10 @@ impl Drop for InitHandle {
         self.socket.close_write();
         let pid = rustix::process::Pid::from_child(&self.process);
         sys::process::signal(pid.as_raw_pid(), libc::SIGCONT);
-        if let Ok(ended) = sys::process::exit_fd(pid) {
-            let mut ended = [PollFd::new(&ended, PollFlags::IN)];
-            if retry_on_intr(|| poll(&mut ended, Some(&SHUTDOWN_TIMEOUT))) == Ok(0) {
-                let _ = self.process.kill();
-            }
+        if let Ok(ended) = sys::process::exit_fd(pid)
+            && wait::readable(&ended, Some(SHUTDOWN_TIMEOUT)) == Ok(false)
+        {
+            let _ = self.process.kill();
         }
         let _ = self.process.wait();
     }

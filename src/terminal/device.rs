@@ -17,6 +17,7 @@ use rustix::termios::{
 };
 
 use crate::util::sync::lock;
+use crate::util::wait;
 
 pub(super) struct Device {
     pub(super) keyboard: OwnedFd,
@@ -103,16 +104,8 @@ impl Device {
         }
     }
 
-    fn write(&self, mut bytes: &[u8]) {
-        while !bytes.is_empty() {
-            match rustix::io::write(&self.output, bytes) {
-                Ok(count) => bytes = &bytes[count..],
-                Err(Errno::AGAIN | Errno::INTR) => {
-                    let _ = poll(&mut [PollFd::new(&self.output, PollFlags::OUT)], None);
-                }
-                Err(_) => return,
-            }
-        }
+    fn write(&self, bytes: &[u8]) {
+        let _ = wait::write_all(&self.output, bytes);
     }
 }
 

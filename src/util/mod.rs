@@ -13,4 +13,5 @@ pub(crate) mod sync;
 #[cfg(test)]
 pub(crate) mod testing;
 pub(crate) mod text;
+pub(crate) mod wait;
 pub(crate) mod worker;

@@ -5,12 +5,11 @@ use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::Errno;
 use tokio::sync::oneshot;
 
 use crate::terminal::Listener;
 use crate::util::sync::lock;
+use crate::util::wait;
 
 const MAX_BYTES: usize = 64 * 1024;
 
@@ -38,7 +37,7 @@ impl StderrTail {
             let mut chunk = [0; 16 * 1024];
             // If the caller has stopped reading, the pipe closes, and the command finds that out.
             while let Ok(count @ 1..) = reader.read(&mut chunk)
-                && write_all(&real, &chunk[..count]).is_ok()
+                && wait::write_all(&real, &chunk[..count]).is_ok()
             {
                 listener(&chunk[..count]);
             }
@@ -50,18 +49,4 @@ impl StderrTail {
     pub(super) fn text(&self) -> String {
         String::from_utf8_lossy(lock(&self.0).make_contiguous()).into_owned()
     }
-}
-
-/// The caller's stream may be a non-blocking one.
-fn write_all(stream: &OwnedFd, mut bytes: &[u8]) -> Result<(), Errno> {
-    while !bytes.is_empty() {
-        match rustix::io::write(stream, bytes) {
-            Ok(count) => bytes = &bytes[count..],
-            Err(Errno::AGAIN | Errno::INTR) => {
-                let _ = poll(&mut [PollFd::new(stream, PollFlags::OUT)], None);
-            }
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
 }

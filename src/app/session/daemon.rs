@@ -8,8 +8,6 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::thread::Builder;
 
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::retry_on_intr;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::clients::{Clients, Outbox, SessionEvent};
@@ -23,6 +21,7 @@ use crate::sandbox::limits::Exceeded;
 use crate::sandbox::{self, Exit, IpcSocket, KILLED};
 use crate::util::notice::ThreadSink;
 use crate::util::sync::lock;
+use crate::util::wait;
 
 /// The id in the log, and the client, of each command that is under way.
 type Running = HashMap<u64, (Arc<str>, Outbox)>;
@@ -121,7 +120,7 @@ impl Daemon {
     pub(super) fn watch_owner(&self, owner: OwnedFd) -> io::Result<()> {
         let events = self.clients.events.clone();
         let wait = move || {
-            let _ = retry_on_intr(|| poll(&mut [PollFd::new(&owner, PollFlags::IN)], None));
+            let _ = wait::readable(&owner, None);
             let _ = events.send(SessionEvent::OwnerExited);
         };
         Builder::new().spawn(wait).map(drop)

@@ -4,17 +4,16 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::sync::Arc;
 
-use rustix::event::{PollFd, PollFlags, poll};
 use tokio::sync::oneshot;
 
 use crate::app::run::Run;
 use crate::app::server;
-
 use crate::compat::srt::Settings;
 use crate::config::Administrator;
 use crate::policy::{Policy, Rules};
 use crate::sys;
 use crate::util::notice;
+use crate::util::wait;
 
 const MAX_LINE_BYTES: u64 = 16 << 20;
 
@@ -114,7 +113,7 @@ impl Read for BlockingReader {
         loop {
             match self.0.read(buffer) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    poll(&mut [PollFd::new(&self.0, PollFlags::IN)], None)?;
+                    wait::readable(&self.0, None)?;
                 }
                 read => return read,
             }

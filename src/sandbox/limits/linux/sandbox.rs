@@ -3,14 +3,15 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags, fstatfs, fstatvfs, open};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, pidfd_send_signal, prlimit};
 
 use super::processes;
 use crate::sandbox::limits::Places;
 use crate::sys;
+use crate::util::wait;
 
 /// About what the kernel spends on one file in a tmpfs, besides its content.
 const INODE_BYTES: u64 = 1024;
@@ -55,8 +56,7 @@ impl Sandbox {
 
     /// Once it isn't, `init` may name another process.
     pub(super) fn is_running(&self) -> bool {
-        let mut ended = [PollFd::new(&self.pidfd, PollFlags::IN)];
-        poll(&mut ended, Some(&Timespec::default())) != Ok(1)
+        wait::readable(&self.pidfd, Some(Duration::ZERO)) != Ok(true)
     }
 
     /// The kernel then refuses every fork in the sandbox, and kills all of its processes.

@@ -12,8 +12,6 @@ use std::process::{Command, ExitCode, Stdio};
 use std::thread::Builder;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::retry_on_intr;
 use serde_json::json;
 
 use super::config::Config;
@@ -22,7 +20,7 @@ use super::store::Offer;
 use super::{api, health, mounts};
 use crate::sandbox::ipc::IpcSocket;
 use crate::sys;
-use crate::util::text;
+use crate::util::{text, wait};
 
 /// The first argument that makes the program an engine. Its listener is its stdin, and it asks for
 /// its store on its stdout.
@@ -67,7 +65,7 @@ pub(crate) fn main() -> ExitCode {
 }
 
 fn wait_for_client(listener: &UnixListener) -> bool {
-    retry_on_intr(|| poll(&mut [PollFd::new(listener, PollFlags::IN)], None)).is_ok()
+    wait::readable(listener, None).is_ok()
 }
 
 fn failed(what: &'static str) -> impl Fn(io::Error) -> String {
