@@ -134,13 +134,12 @@ impl RequestPattern {
         let readings = candidate.readings().iter();
         let mut repositories = readings.filter_map(|it| Some(git::endpoint(it)?.0));
         repositories.any(|repository| {
+            let matches = |segments: &[&str]| self.paths.iter().any(|it| it.matches(segments));
+            let bare = git::without_suffix(repository);
             // git's own server finds `app` under `app/.git` and `app.git/.git` too.
-            let repository = match repository {
-                [rest @ .., last] if last == ".git" => rest,
-                _ => repository,
-            };
-            let repository = git::without_suffix(repository);
-            self.paths.iter().any(|it| it.matches(&repository))
+            matches(&bare)
+                || (bare.last() == Some(&".git")
+                    && matches(&git::without_suffix(&repository[..bare.len() - 1])))
         })
     }
 }

@@ -267,6 +267,18 @@ fn a_method_override_needs_both_methods() {
 }
 
 #[test]
+fn a_repository_served_as_dot_git_can_be_allowed_and_is_denied_by_either_name() {
+    let lines = |verdict| {
+        format!("{verdict} GET /me/app/.git/info/refs\n{verdict} GET /me/app/.git.git/info/refs")
+    };
+    assert_lines("git-fetch a.test/me/app/.git", "", &lines("allow"));
+    for denied in ["me/app", "me/app/.git", "me/app/*", "me/*"] {
+        let denied = format!("git-fetch a.test/{denied}");
+        assert_lines("git-fetch a.test/**", &denied, &lines("deny"));
+    }
+}
+
+#[test]
 fn a_denied_repository_may_have_its_suffix_in_any_case() {
     for written in ["app.Git", "app.GIT/", "app/.Git", "app.git/.GIT"] {
         assert_lines(
