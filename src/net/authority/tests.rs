@@ -6,6 +6,7 @@ use rustls::pki_types::{ServerName, UnixTime};
 
 use super::*;
 use crate::policy::List;
+use crate::util::der;
 
 fn authority(patterns: &[&str]) -> Authority {
     let parse = |it: &&str| Pattern::parse(it, List::Deny).unwrap();
@@ -106,4 +107,24 @@ fn an_extension_that_is_not_an_octet_string_is_refused() {
         changed[tag] = 0x03;
         assert!(x509::issuer_params(&changed).is_none());
     }
+}
+
+#[test]
+fn a_time_that_is_not_in_utc_is_refused() {
+    let sample = include_bytes!("../../../fixtures/authority.der");
+    let signed = der::members(der::SEQUENCE, sample).unwrap()[0];
+    let sequence = |members: &[&[u8]]| {
+        yasna::construct_der(|it| {
+            it.write_sequence(|list| members.iter().for_each(|it| list.next().write_der(it)));
+        })
+    };
+    let is_read = |time: &str| {
+        let time = [&[0x18, time.len() as u8], time.as_bytes()].concat();
+        let validity = sequence(&[&time, &time]);
+        let mut fields = der::members(der::SEQUENCE, signed).unwrap();
+        fields[4] = &validity;
+        x509::issuer_params(&sequence(&[&sequence(&fields)])).is_some()
+    };
+    assert!(is_read("99991231235959Z"));
+    assert!(!is_read("99991231235959-0100") && !is_read("99991231235959-0100Z"));
 }

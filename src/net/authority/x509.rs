@@ -34,7 +34,13 @@ pub(super) fn issuer_params(certificate: &[u8]) -> Option<CertificateParams> {
     };
     let mut params = CertificateParams::default();
     params.distinguished_name = name(subject)?;
-    let not_after = parse_der(members(SEQUENCE, validity)?.last()?, |it| {
+    let not_after: &[u8] = members(SEQUENCE, validity)?.pop()?;
+    // RFC 5280 allows only UTC, and yasna panics on an offset that leaves the year 9999.
+    let digits: &[u8] = der::contents(not_after)?.strip_suffix(b"Z")?;
+    if !digits.iter().all(u8::is_ascii_digit) {
+        return None;
+    }
+    let not_after = parse_der(not_after, |it| {
         Ok(match it.lookahead_tag()? {
             TAG_UTCTIME => *it.read_utctime()?.datetime(),
             _ => *it.read_generalized_time()?.datetime(),
