@@ -28,6 +28,7 @@ pub(super) fn explain(
 ) -> Explanation {
     let reason = policy.judge_destination(destination).reason();
     let is_denied = matches!((reason.effect, reason.rule), (Effect::Deny(_), Some(_)))
+        || reason.is_excluded
         || policy.administrator_excludes(destination);
     if policy.has_allowed_requests(destination) && !is_denied {
         let why = format!(

@@ -202,6 +202,9 @@ fn only_leaves_some_hosts_and_allows_none() {
             let said = lab.run(flags, &format!("{OUTGATE} why {subject}")).ok();
             assert_mentions(&said, &["add --only b.test:443"]);
         }
+        let flags = "--only a.test --allow-request 'GET b.test/**'";
+        let said = lab.run(flags, &format!("{OUTGATE} why b.test")).ok();
+        assert_mentions(&said, &["add --only b.test:443"]);
         // A child narrows with --strict, and must not drop this flag in silence.
         let child = format!("{OUTGATE} run --only a.test true");
         lab.run("", &child).exits(125, &["--only"]);
