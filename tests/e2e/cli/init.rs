@@ -115,7 +115,8 @@ fn a_projects_text_stays_text_and_its_programs_are_not_run() {
 fn it_hides_a_pem_file_unless_that_holds_only_certificates() {
     lab(|lab| {
         let block = |label| format!("-----BEGIN {label}-----\nAAAA\n-----END {label}-----\n");
-        let roots = format!("# A root\r\n{}\n", block("CERTIFICATE")).repeat(2);
+        let roots = format!("# A root\r\n{}\n", block("CERTIFICATE"));
+        let roots = format!("\u{feff}{roots}{roots}");
         lab.write("roots.pem", &roots);
         lab.write("dump.pem", block("CERTIFICATE") + "privateExponent: 1\n");
         lab.write("server.pem", block("CERTIFICATE") + &block("PRIVATE KEY"));

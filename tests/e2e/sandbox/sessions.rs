@@ -228,8 +228,8 @@ fn a_signal_arrives_though_init_has_had_no_time_to_stop() {
         // Init waits for its turn on the core that the loop keeps busy.
         let script = r#"until grep -q 'Threads:.2' /proc/$PPID/status; do :; done
             core=$(awk '/Cpus_allowed_list/ { print $2 + 0 }' /proc/$$/status)
-            for task in $$ $(ls /proc/$PPID/task); do taskset -pc $core $task; done >/dev/null
-            chrt --all-tasks --idle --pid 0 $PPID
+            for task in $$ $(ls /proc/$PPID/task); do taskset -pc $core $task || exit 9; done >/dev/null
+            chrt --all-tasks --idle --pid 0 $PPID || exit 9
             kill -STOP $PPID; echo up; for ((n = 0; n < 20000; n++)); do :; done; sleep 62"#;
         // The signal must follow at once, which the harness's polling is too slow for.
         let driver = r#"coproc { exec "$0" session exec team -c "$1"; }; pid=$COPROC_PID
