@@ -1,11 +1,12 @@
 //! Splits DER into its elements. yasna reads the values, but its `read_der` overflows on a huge length.
 
+pub(crate) const OCTET_STRING: u8 = 0x04;
 pub(crate) const SEQUENCE: u8 = 0x30;
 pub(crate) const SET: u8 = 0x31;
 
 /// The encoded members of an element that has this tag.
 pub(crate) fn members(tag: u8, element: &[u8]) -> Option<Vec<&[u8]>> {
-    let mut rest = contents(element).filter(|_| element.starts_with(&[tag]))?;
+    let mut rest = tagged(tag, element)?;
     let mut members = Vec::new();
     while !rest.is_empty() {
         let (_, after) = split(rest)?;
@@ -13,6 +14,11 @@ pub(crate) fn members(tag: u8, element: &[u8]) -> Option<Vec<&[u8]>> {
         rest = after;
     }
     Some(members)
+}
+
+/// The contents of an element that has this tag.
+pub(crate) fn tagged(tag: u8, element: &[u8]) -> Option<&[u8]> {
+    contents(element).filter(|_| element.starts_with(&[tag]))
 }
 
 /// An element without its tag and length.

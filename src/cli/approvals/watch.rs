@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::io;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{QueueSelector, tcflush};
 
 use super::alert::Alert;
@@ -12,7 +11,7 @@ use super::{describe, report_silent};
 use crate::approval::client::ApprovalsClient;
 use crate::approval::{Answer, AnswerKind, Request};
 use crate::cli::{Failure, print};
-use crate::util::text;
+use crate::util::{text, wait};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// So that an answer meant for a request that has just gone doesn't land on the next.
@@ -148,13 +147,7 @@ impl Input {
     /// Whether anything came.
     fn read(&mut self, timeout: Duration) -> bool {
         let (stdin, mut chunk) = (io::stdin(), [0; 1024]);
-        let timeout = Timespec::try_from(timeout).unwrap_or_default();
-        if self.ended
-            || !matches!(
-                poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&timeout)),
-                Ok(1)
-            )
-        {
+        if self.ended || wait::readable(&stdin, Some(timeout)) != Ok(true) {
             return false;
         }
         match rustix::io::read(&stdin, &mut chunk) {

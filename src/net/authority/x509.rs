@@ -6,12 +6,11 @@ use rcgen::{
 use yasna::parse_der;
 use yasna::tags::TAG_UTCTIME;
 
-use crate::util::der::{self, SEQUENCE, SET, members};
+use crate::util::der::{self, OCTET_STRING, SEQUENCE, SET, members};
 
 const SUBJECT_KEY_IDENTIFIER: &[u64] = &[2, 5, 29, 14];
 const BASIC_CONSTRAINTS: &[u64] = &[2, 5, 29, 19];
 const EXTENSIONS: u8 = 0xa3;
-const OCTET_STRING: u8 = 0x04;
 const PRINTABLE_STRING: u8 = 0x13;
 const IA5_STRING: u8 = 0x16;
 
@@ -51,10 +50,11 @@ pub(super) fn issuer_params(certificate: &[u8]) -> Option<CertificateParams> {
         let [id, .., value] = &*members(SEQUENCE, extension)? else {
             return None;
         };
-        let value = octets(value)?;
+        let value = der::tagged(OCTET_STRING, value)?;
         match &**parse_der(id, |it| it.read_oid()).ok()?.components() {
             SUBJECT_KEY_IDENTIFIER => {
-                params.key_identifier_method = KeyIdMethod::PreSpecified(octets(value)?.to_vec());
+                let id = der::tagged(OCTET_STRING, value)?.to_vec();
+                params.key_identifier_method = KeyIdMethod::PreSpecified(id);
             }
             BASIC_CONSTRAINTS => {
                 let first = members(SEQUENCE, value)?
@@ -69,10 +69,6 @@ pub(super) fn issuer_params(certificate: &[u8]) -> Option<CertificateParams> {
         }
     }
     Some(params)
-}
-
-fn octets(element: &[u8]) -> Option<&[u8]> {
-    der::contents(element).filter(|_| element.starts_with(&[OCTET_STRING]))
 }
 
 /// A name that rcgen can't write back as it was fails the trial signature that follows.
