@@ -1,6 +1,6 @@
 //! The signals that outgate catches on the command's behalf.
 
-use std::future::poll_fn;
+use std::future::{poll_fn, ready};
 use std::io;
 use std::task::Poll;
 
@@ -45,8 +45,10 @@ pub(crate) struct Signals {
 
 impl Signals {
     /// Installs the handlers. A signal that the parent left ignored stays so, for the command too.
+    /// SIGCONT is always caught, since it continues a process even when it is ignored.
     pub(crate) fn catch() -> io::Result<Self> {
-        let wanted = forwarded().filter(|(number, _)| !sys::process::is_ignored(*number));
+        let wanted = forwarded()
+            .filter(|&(number, _)| number == libc::SIGCONT || !sys::process::is_ignored(number));
         let caught = wanted
             .map(|(number, target)| Ok((number, target, signal(SignalKind::from_raw(number))?)));
         Ok(Self {
@@ -70,8 +72,19 @@ impl Signals {
         }
     }
 
+    /// Discards `number` if it has been caught by now.
+    pub(super) async fn discard(&mut self, number: i32) {
+        // The runtime delivers what the handlers have caught.
+        tokio::task::yield_now().await;
+        tokio::select! {
+            biased;
+            _ = self.next(|it| it == number) => {}
+            () = ready(()) => {}
+        }
+    }
+
     /// Waits for a signal that is `wanted`. The others stay queued.
-    pub(super) async fn next(&mut self, wanted: fn(i32) -> bool) -> (i32, SignalTarget) {
+    pub(super) async fn next(&mut self, wanted: impl Fn(i32) -> bool) -> (i32, SignalTarget) {
         poll_fn(|cx| {
             for &mut (number, target, ref mut signal) in &mut self.caught {
                 if wanted(number) && signal.poll_recv(cx).is_ready() {

@@ -4,6 +4,9 @@
 //! sees only outgate. Signals are therefore forwarded through init, and outgate stops itself when
 //! init reports that the command has stopped. A SIGCONT may overtake that report. Both sides count
 //! the SIGCONTs forwarded, so that such a report is known to be stale.
+//!
+//! Handlers run on any thread, so the order of signals that are microseconds apart can be lost. SIGCONT
+//! then wins, unless a thread is preempted on its way into the handler for SIGTSTP.
 
 use std::cell::Cell;
 use std::future::pending;
@@ -11,6 +14,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use nix::unistd::getpid;
 use tokio::time::sleep;
 
 use super::command::CommandSpec;
@@ -19,7 +23,7 @@ use super::exit::Exit;
 use super::ipc::{IpcSocket, Reports};
 use super::protocol::{FromInit, SignalTarget, ToInit};
 use super::signals::{Signals, is_termination};
-use crate::sys;
+use crate::sys::{self, suspend::PendingStop};
 use crate::terminal::{Attachment, Terminal};
 
 /// Has `init` run `spec` with `fds`, which come from [`CommandSpec::duplicate_fds`].
@@ -32,6 +36,11 @@ pub(crate) async fn supervise(
     deadline: Deadline,
 ) -> io::Result<Exit> {
     let in_background = terminal.is_some_and(|it| it.is_shared());
+    let pending_stop = PendingStop::new().map_err(|error| {
+        io::Error::other(format!(
+            "the thread for job control can't start ({error}); raise `ulimit -u`"
+        ))
+    })?;
     let start = async {
         let (mut reports, mut attached) = (init.reports()?, None);
         if let Some(terminal) = terminal {
@@ -60,6 +69,7 @@ pub(crate) async fn supervise(
     let running = Running {
         init,
         relay,
+        pending_stop,
         stop_requested: Cell::new(false),
         continues: Cell::new(0),
     };
@@ -76,6 +86,11 @@ pub(crate) async fn supervise(
     let forward_signals = async {
         loop {
             let (number, target) = signals.next(|_| true).await;
+            if number == libc::SIGCONT {
+                running.cancel_stop();
+                // The renewal may have discarded a SIGCONT that followed this SIGTSTP.
+                signals.discard(libc::SIGTSTP).await;
+            }
             running.forward(number, target);
         }
     };
@@ -132,6 +147,7 @@ async fn open_pty(
 struct Running<'a> {
     init: &'a IpcSocket,
     relay: Option<Attachment>,
+    pending_stop: PendingStop,
     /// Whether outgate got SIGTSTP, and waits for the command to stop first.
     stop_requested: Cell<bool>,
     /// How many SIGCONTs have been sent to init.
@@ -140,10 +156,14 @@ struct Running<'a> {
 
 impl Running<'_> {
     fn signal(&self, number: i32, target: SignalTarget) {
-        if number == libc::SIGCONT {
-            self.continues.update(|count| count + 1);
-        }
         let _ = self.init.send(&ToInit::Signal { number, target }, &[]);
+    }
+
+    /// Counts a SIGCONT that is about to be forwarded, and gets ready for the next stop.
+    fn cancel_stop(&self) {
+        self.continues.update(|count| count + 1);
+        self.stop_requested.set(false);
+        self.pending_stop.renew();
     }
 
     /// Handles a signal that outgate got.
@@ -151,10 +171,8 @@ impl Running<'_> {
         match (number, &self.relay) {
             (libc::SIGWINCH, Some(relay)) => return relay.resize(),
             (libc::SIGCONT, Some(relay)) => relay.resume(),
+            (libc::SIGTSTP, _) => self.stop_requested.set(true),
             _ => {}
-        }
-        if matches!(number, libc::SIGTSTP | libc::SIGCONT) {
-            self.stop_requested.set(number == libc::SIGTSTP);
         }
         self.signal(number, target);
     }
@@ -202,15 +220,15 @@ impl Running<'_> {
         }
         if by_key && !is_continued() {
             // The real terminal never saw that key, so the rest of the shell's job is stopped here.
-            sys::process::suspend_rest_of_group();
+            self.pending_stop.stop_rest_of_group();
+            // Lets the runtime deliver a SIGCONT that was caught before that.
+            tokio::task::yield_now().await;
         }
-        let pending = sys::process::PendingStop::new();
-        // Lets the runtime deliver a SIGCONT that has been caught but not yet forwarded.
-        tokio::task::yield_now().await;
         if is_continued() {
             return;
         }
-        pending.stop();
-        self.forward(libc::SIGCONT, SignalTarget::Group);
+        self.pending_stop.stop();
+        // Continues the command even if outgate wasn't stopped, and so gets no other SIGCONT.
+        sys::process::signal(getpid().as_raw(), libc::SIGCONT);
     }
 }

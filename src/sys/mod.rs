@@ -13,6 +13,7 @@ pub(crate) mod seccomp_notify;
 pub(crate) mod socket;
 #[cfg(target_os = "linux")]
 pub(crate) mod socket_calls;
+pub(crate) mod suspend;
 #[cfg(target_os = "linux")]
 pub(crate) mod syscall_filter;
 

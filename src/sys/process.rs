@@ -149,56 +149,6 @@ pub(crate) fn signal_thread(process: libc::pid_t, thread: libc::pid_t, signal: l
     unsafe { libc::syscall(libc::SYS_tgkill, process, thread, signal) };
 }
 
-/// Sends SIGTSTP to the other processes of this one's group.
-pub(crate) fn suspend_rest_of_group() {
-    // SAFETY: `kill` takes integers and touches no memory.
-    with_tstp_disposition(libc::SIG_IGN, || unsafe { libc::kill(0, libc::SIGTSTP) });
-}
-
-/// A SIGTSTP that is pending and blocked on this thread. Dropping it discards the signal.
-///
-/// The kernel discards a pending stop signal when SIGCONT is sent. So a caller that makes one, and
-/// only then checks whether SIGCONT has come, can't miss a SIGCONT and stay stopped.
-pub(crate) struct PendingStop(());
-
-impl PendingStop {
-    pub(crate) fn new() -> Self {
-        let _ = SigSet::from(Signal::SIGTSTP).thread_block();
-        let _ = nix::sys::signal::raise(Signal::SIGTSTP);
-        Self(())
-    }
-
-    /// Stops this process as Ctrl-Z would, and returns when it is continued. The kernel doesn't stop
-    /// an orphaned process group, which no shell could continue.
-    pub(crate) fn stop(self) {
-        with_tstp_disposition(libc::SIG_DFL, || {
-            SigSet::from(Signal::SIGTSTP).thread_unblock()
-        });
-        std::mem::forget(self);
-    }
-}
-
-impl Drop for PendingStop {
-    fn drop(&mut self) {
-        with_tstp_disposition(libc::SIG_IGN, || {
-            SigSet::from(Signal::SIGTSTP).thread_unblock()
-        });
-    }
-}
-
-/// Runs `work` with SIGTSTP set to `SIG_IGN` or `SIG_DFL`.
-fn with_tstp_disposition<T>(disposition: libc::sighandler_t, work: impl FnOnce() -> T) {
-    let mut previous = MaybeUninit::<libc::sigaction>::zeroed();
-    // SAFETY: callers pass no handler, and `previous` is valid for a write.
-    unsafe {
-        libc::sigaction(libc::SIGTSTP, ptr::null(), previous.as_mut_ptr());
-        libc::signal(libc::SIGTSTP, disposition);
-    }
-    work();
-    // SAFETY: the handler that is installed is the one that was found in place.
-    unsafe { libc::sigaction(libc::SIGTSTP, previous.as_ptr(), ptr::null_mut()) };
-}
-
 /// Makes `group` the foreground process group of `terminal`, even when called from the background.
 pub(crate) fn put_in_foreground(terminal: &OwnedFd, group: libc::pid_t) -> io::Result<()> {
     let previous = SigSet::from(Signal::SIGTTOU).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
