@@ -4,6 +4,7 @@ use std::future::{poll_fn, ready};
 use std::io;
 use std::task::Poll;
 
+use nix::sys::signal::SigSet;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::exit::Exit;
@@ -45,8 +46,9 @@ pub(crate) struct Signals {
 
 impl Signals {
     /// Installs the handlers. A signal that the parent left ignored stays so, for the command too.
-    /// SIGCONT is always caught, since it continues a process even when it is ignored.
+    /// SIGCONT is always caught, since it continues a process even when it is ignored or blocked.
     pub(crate) fn catch() -> io::Result<Self> {
+        SigSet::from(nix::sys::signal::SIGCONT).thread_unblock()?;
         let wanted = forwarded()
             .filter(|&(number, _)| number == libc::SIGCONT || !sys::process::is_ignored(number));
         let caught = wanted

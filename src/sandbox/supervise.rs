@@ -221,9 +221,9 @@ impl Running<'_> {
         if by_key && !is_continued() {
             // The real terminal never saw that key, so the rest of the shell's job is stopped here.
             self.pending_stop.stop_rest_of_group();
-            // Lets the runtime deliver a SIGCONT that was caught before that.
-            tokio::task::yield_now().await;
         }
+        // Lets the runtime deliver a SIGCONT that has been caught but not yet forwarded.
+        tokio::task::yield_now().await;
         if is_continued() {
             return;
         }

@@ -9,11 +9,13 @@ use std::{io, ptr};
 use nix::sys::pthread::{Pthread, pthread_kill};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
-/// A SIGTSTP that is pending on a thread which blocks it. Any SIGCONT makes the kernel discard it.
+/// A SIGTSTP that is pending on a thread which blocks it. Linux discards it on any SIGCONT.
 ///
 /// Sending a stop signal discards a SIGCONT that is pending, so one that is sent only when it is
 /// time to stop can leave this process stopped for good. This one is sent in advance. It has its own
 /// thread because new threads and processes inherit a signal mask.
+///
+/// macOS discards it only on the thread that gets the SIGCONT, so there the race remains.
 pub(crate) struct PendingStop {
     thread: JoinHandle<()>,
     /// Each request is dropped when it is done.
@@ -46,8 +48,8 @@ impl PendingStop {
     }
 
     /// Stops this process as Ctrl-Z would, and returns when it is continued. Returns at once if
-    /// SIGCONT was sent since [`Self::renew`], or if the process group is orphaned, so that no shell
-    /// could continue it.
+    /// the signal has been discarded, or if the process group is orphaned, so that no shell could
+    /// continue it.
     pub(crate) fn stop(&self) {
         let (done, wait) = channel();
         let _ = self.requests.send(done);

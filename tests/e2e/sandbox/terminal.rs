@@ -195,7 +195,7 @@ fn outgate_stops_with_a_command_that_stops_itself_or_is_told_to() {
 }
 
 /// Starts a job whose command answers each SIGUSR1 with a line. Gives outgate's PID too.
-fn echoing_job(lab: &Lab, setup: &str, redirections: &str) -> (Terminal, Pid) {
+fn echoing_job(lab: &Lab, prefix: &str, redirections: &str) -> (Terminal, Pid) {
     lab.write(
         "echo.py",
         "import os, signal
@@ -206,7 +206,7 @@ while True:
     );
     // The shell stays, since the kernel stops no orphaned process group.
     let script = format!(
-        r#"({setup} echo "pid $BASHPID"; exec "$0" run -- python3 echo.py {redirections}); sleep 100"#
+        r#"(echo "pid $BASHPID"; exec {prefix} "$0" run -- python3 echo.py {redirections}); sleep 100"#
     );
     let terminal = shell(lab, &script);
     let pid = terminal.screen.wait_for("pid ").parse().unwrap();
@@ -242,9 +242,9 @@ fn cont_right_after_tstp_leaves_the_run_running() {
 #[test]
 fn tstp_stops_the_run_after_any_earlier_cont() {
     lab(|lab| {
-        for setup in ["", "trap '' CONT;"] {
+        for prefix in ["", "env --ignore-signal=CONT", "env --block-signal=CONT"] {
             lab.write("echoes", "");
-            let (_terminal, outgate) = echoing_job(lab, setup, "</dev/null &>/dev/null");
+            let (_terminal, outgate) = echoing_job(lab, prefix, "</dev/null &>/dev/null");
             // The first SIGCONT finds the run running, and the others find it stopped.
             for round in 0..3 {
                 kill_process(outgate, Signal::CONT).unwrap();
