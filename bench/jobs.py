@@ -33,13 +33,13 @@ def seconds(
     variables["npm_config_globalconfig"] = os.devnull
     began = time.perf_counter()
     subprocess.run(
-        wrapper + command,
+        # With a timeout of its own, Python would see the end up to 50 ms late.
+        ["timeout", "--foreground", "300", *wrapper, *command],
         cwd=WORKSPACE,
         env=variables,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         check=True,
-        timeout=300,
     )
     took = time.perf_counter() - began
     if not is_done():
