@@ -34,7 +34,7 @@ def seconds(
     began = time.perf_counter()
     subprocess.run(
         # With a timeout of its own, Python would see the end up to 50 ms late.
-        ["timeout", "--foreground", "300", *wrapper, *command],
+        ["timeout", "--foreground", "--signal=KILL", "300", *wrapper, *command],
         cwd=WORKSPACE,
         env=variables,
         stdin=subprocess.DEVNULL,
